@@ -1,0 +1,3 @@
+from dancerec.cli import main
+
+main()

@@ -1,0 +1,277 @@
+"""Typed settings and presets. docs/settings.md explains each one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from dancerec import storage
+from dancerec.errors import StorageError, UsageError, suggest
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Pixels = Annotated[int, Field(ge=75, le=1080)]  # 75 is the least that Inception v3 takes
+Share = Annotated[float, Field(ge=0, le=1)]
+Layer = Literal[
+    "Conv2d_1a_3x3", "Mixed_5b", "Mixed_5c", "Mixed_5d", "Mixed_6a", "Mixed_6b", "Mixed_6c",
+    "Mixed_6d", "Mixed_6e", "Mixed_7a", "Mixed_7b", "Mixed_7c", "fc",
+]  # fmt: skip
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class CorpusSettings(Section):
+    videos: str | None = None
+    classes: Names = ()
+    rename: dict[str, str] = {}
+    published_images: bool = False
+
+
+class ChunkSettings(Section):
+    count: Annotated[int, Field(ge=1, le=256)] = 3
+    frames: Annotated[int, Field(ge=3, le=64)] = 15
+    rate: PositiveFloat | None = 15.0
+
+
+class FrameSettings(Section):
+    size: Pixels = 160
+    quality: Annotated[int, Field(ge=1, le=100)] = 80
+
+
+class FlowSettings(Section):
+    method: Literal["dis", "raft", "published"] = "dis"
+    size: Pixels = 160
+    full_speed: PositiveFloat = 0.6
+
+
+class PoseSettings(Section):
+    method: Literal["blazepose", "keypoint_rcnn", "published"] = "blazepose"
+    size: Pixels = 360
+    detector_size: Pixels = 320
+    people: Annotated[int, Field(ge=1, le=32)] = 3
+
+
+class MelSettings(Section):
+    max_seconds: Annotated[float, Field(ge=1, le=600)] = 30.0
+
+
+class TrainingSettings(Section):
+    """What the two networks have in common."""
+
+    epochs: PositiveInt
+    min_steps: NonNegativeInt
+    batch_size: Annotated[int, Field(ge=2)]
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0.0
+    label_smoothing: Share = 0.1
+
+
+class VisionSettings(TrainingSettings):
+    epochs: PositiveInt = 10
+    min_steps: NonNegativeInt = 60
+    batch_size: Annotated[int, Field(ge=2)] = 16
+    learning_rate: PositiveFloat = 3e-4
+    pretrained_rate_factor: PositiveFloat = 0.1
+    size: Pixels = 160
+    motion_size: Pixels = 112
+    tune_from: Layer = "Mixed_5d"
+    freeze_batch_norm: bool = True
+
+
+class AudioSettings(TrainingSettings):
+    epochs: PositiveInt = 20
+    min_steps: NonNegativeInt = 120
+    batch_size: Annotated[int, Field(ge=2)] = 8
+    learning_rate: PositiveFloat = 0.005
+    seconds: Annotated[float, Field(ge=0.5, le=600)] = 8.0
+
+
+class FusionSettings(Section):
+    method: Literal["auto", "average", "weighted", "svm"] = "auto"
+    members: Annotated[int, Field(ge=1, le=10)] = 2
+    unsure_below: Share = 0.5
+
+
+class SearchSettings(Section):
+    candidates: PositiveInt = 500
+    folds: Annotated[int, Field(ge=2)] = 10
+    max_clips: Annotated[int, Field(ge=100)] = 5000
+
+
+class ResourceSettings(Section):
+    """These change speed, never the recipe."""
+
+    gpus: bool | None = None
+    cuda: bool = True
+    extract_workers: PositiveInt | None = None
+    gpu_workers: PositiveInt | None = None
+    train_workers: PositiveInt | None = None
+    decode_timeout_seconds: PositiveFloat = 60.0
+
+
+class Settings(Section):
+    preset: str = "default"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    streams: Annotated[Names, Field(min_length=1)] = ("vision", "audio")
+    corpus: CorpusSettings = CorpusSettings()
+    chunks: ChunkSettings = ChunkSettings()
+    frames: FrameSettings = FrameSettings()
+    flow: FlowSettings = FlowSettings()
+    pose: PoseSettings = PoseSettings()
+    mel: MelSettings = MelSettings()
+    vision: VisionSettings = VisionSettings()
+    audio: AudioSettings = AudioSettings()
+    fusion: FusionSettings = FusionSettings()
+    search: SearchSettings = SearchSettings()
+    resources: ResourceSettings = ResourceSettings()
+    published: dict[str, Share] = {}
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        """A copy with `changes`, given as nested mappings or dotted keys."""
+        values = self.model_dump()
+        for key, value in _flatten(changes):
+            section, _, name = key.rpartition(".")
+            (values[section] if section else values)[name] = value
+        try:
+            return Settings.model_validate(values)
+        except ValidationError as error:
+            faults = (
+                f"{'.'.join(map(str, fault['loc']))} cannot be {fault['input']!r}: {fault['msg']}"
+                for fault in error.errors()
+            )
+            raise UsageError("; ".join(faults) + ".") from None
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "small": {
+        "chunks": {"count": 1},
+        "frames": {"size": 96},
+        "flow": {"size": 96},
+        "pose": {"size": 240, "detector_size": 224, "people": 2},
+        "vision": {"size": 75, "motion_size": 75, "epochs": 6, "min_steps": 30, "batch_size": 8},
+        "audio": {"seconds": 2.0, "epochs": 10, "min_steps": 50},
+    },
+    "paper": {
+        "chunks": {"count": 64, "rate": None},
+        "frames": {"size": 299, "quality": 90},
+        "flow": {"method": "raft", "size": 299},
+        "pose": {"method": "keypoint_rcnn", "detector_size": 640, "people": 8},
+        "vision": {
+            "size": 299,
+            "motion_size": 299,
+            "epochs": 100,
+            "batch_size": 32,
+            "optimizer": "sgd",
+            "learning_rate": 0.01,
+            "pretrained_rate_factor": 1.0,
+            "weight_decay": 5e-4,
+            "label_smoothing": 0.0,
+            "freeze_batch_norm": False,
+        },
+        "audio": {"epochs": 100, "batch_size": 32, "label_smoothing": 0.0},
+        "fusion": {"method": "svm", "members": 1},
+    },
+}
+
+SECTIONS = {
+    name: type(field.default)
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.default, Section)
+}
+KEYS = [name for name in Settings.model_fields if name not in SECTIONS] + [
+    f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields
+]
+
+
+def load_settings(
+    *,
+    preset: str | None = None,
+    job_file: str | None = None,
+    assignments: Sequence[str] = (),
+    options: Mapping[str, Any] | None = None,
+) -> Settings:
+    """The preset, changed by the job file, then by `key=value` texts, then by `options`."""
+    layers = [_read_job_file(job_file) if job_file else {}]
+    layers += [_read_assignment(assignment) for assignment in assignments]
+    layers.append({**(options or {}), "preset": preset} if preset else dict(options or {}))
+    changes = {key: value for layer in layers for key, value in _flatten(layer)}
+    name = str(changes.get("preset", "default"))
+    if name not in PRESETS:
+        raise UsageError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
+    return Settings().changed(PRESETS[name]).changed(changes)
+
+
+def _flatten(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in changes.items():
+        key = f"{prefix}{name}"
+        if key in KEYS:
+            yield key, value
+        elif key not in SECTIONS:
+            raise UsageError(f"There is no setting {key!r}. {suggest(key, [*KEYS, *SECTIONS])}")
+        elif isinstance(value, Mapping):
+            yield from _flatten(value, f"{key}.")
+        elif value is not None:
+            example = next(iter(SECTIONS[key].model_fields))
+            raise UsageError(f"{key} is a group of settings, such as {key}.{example}.")
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as typed, for pydantic to read: a class named `007` or `no` is text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [str(key.value) for key, _ in node.value]
+        if twice := {key for key in keys if keys.count(key) > 1}:
+            raise yaml.MarkedYAMLError(None, None, f"{min(twice)} is given twice", node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "int", "float", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
+
+
+def _parse_yaml(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise UsageError(f"{origin} is not valid YAML: {error}") from None
+
+
+def _read_job_file(location: str) -> dict[str, Any]:
+    try:
+        values = _parse_yaml(storage.read_text(location), location) or {}
+    except StorageError as error:
+        raise UsageError(str(error)) from None
+    if not isinstance(values, dict):
+        raise UsageError(f"{location} must hold settings as `key: value` lines.")
+    return values
+
+
+def _read_assignment(assignment: str) -> dict[str, Any]:
+    key, equals, value = assignment.partition("=")
+    if not equals:
+        raise UsageError(f"--set takes key=value, such as vision.epochs=20, not {assignment!r}.")
+    return {key.strip(): _parse_yaml(value, f"--set {assignment}")}

@@ -1,0 +1,83 @@
+"""What every feature is: a request for frames or sound, and a function of the answer."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dancerec.config import ChunkSettings, Section
+from dancerec.errors import ClipError
+from dancerec.media.source import Contents, FrameRequest, Request
+
+Arrays = dict[str, np.ndarray]
+ClipFeatures = dict[str, Arrays | None]  # None: the clip lacks that picture or sound
+
+
+class Feature(ABC):
+    """Cheap to make and to pickle: its models load on first use, on `device`."""
+
+    version: ClassVar[int] = 1  # raised when the same settings come to give other arrays
+    weights: ClassVar[tuple[str, ...]] = ()
+    wants_gpu: ClassVar[bool] = False
+    device = "cpu"
+
+    def __init__(self, *sections: Section) -> None:
+        self.recipe = [self.version, *(section.model_dump(mode="json") for section in sections)]
+
+    @abstractmethod
+    def request(self, contents: Contents, start: float, end: float) -> Request | None:
+        """What to decode of the stretch from `start` to `end`; None if there is nothing."""
+
+    @abstractmethod
+    def compute(self, media: Any) -> Arrays | None:
+        """The arrays for the `Frames` or `Sound` that answered the request."""
+
+
+class ChunkFeature(Feature):
+    """A feature of the chunks that `choose_chunks` picks."""
+
+    extra_frames: ClassVar[int] = 0
+
+    def __init__(self, chunks: ChunkSettings, settings: Any, layer: str = "rgb") -> None:
+        super().__init__(chunks, settings)
+        self.chunks = chunks
+        self.settings = settings
+        self.layer = layer
+
+    def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
+        if not contents.layers:
+            return None
+        if self.layer not in contents.layers:
+            raise ClipError(f"has no published {self.layer} images, which {self.layer}.method needs")
+        indices = choose_chunks(contents.frame_seconds, start, end, self.chunks)
+        frames = self.chunks.frames + self.extra_frames
+        return FrameRequest(indices[:, :frames], self.settings.size, self.layer)
+
+
+def choose_chunks(
+    frame_seconds: np.ndarray, start: float, end: float, settings: ChunkSettings
+) -> np.ndarray:
+    """Chunks spread over a stretch, without overlap: (chunks, frames + 1) frame indices.
+
+    The extra frame ends a chunk's last flow pair. A clip shorter than a chunk holds its last frame.
+    """
+
+    def on_screen(seconds: Any) -> Any:
+        # The slack absorbs containers' rounding of timestamps.
+        return np.maximum(frame_seconds.searchsorted(seconds + 0.005, "right") - 1, 0)
+
+    first = on_screen(start)
+    last = max(first, on_screen(end - 0.01))
+    if settings.rate is None:
+        steps = last - first + 1
+    else:
+        steps = int((min(end, frame_seconds[last] + 1 / settings.rate) - start) * settings.rate + 0.2)
+    count = int(np.clip(steps // settings.frames, 1, settings.count))
+    # Each chunk sits in the middle of an equal share of the stretch.
+    spare = max(steps - count * settings.frames, 0)
+    numbers = np.arange(count)
+    starts = numbers * settings.frames + spare * (2 * numbers + 1) // (2 * count)
+    positions = starts[:, None] + np.arange(settings.frames + 1)
+    if settings.rate is None:
+        return np.minimum(first + positions, last)
+    return np.minimum(on_screen(start + positions / settings.rate), last)

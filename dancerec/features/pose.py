@@ -1,0 +1,119 @@
+"""Several people's joints in each frame, stored as keypoints and drawn on demand."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from dancerec import hardware, weights
+from dancerec.config import Settings
+from dancerec.features.base import Arrays, ChunkFeature, Feature
+from dancerec.features.frames import StoredFrames
+from dancerec.features.people import PersonDetector, PoseTracker
+from dancerec.media.source import Frames
+
+JOINTS = 17  # COCO's, in its order
+_SURE = 0.3
+
+# The left side is warm and the right side cool, so the way a dancer faces shows.
+_BONES = {
+    (5, 6): (255, 255, 255), (11, 12): (170, 170, 170), (3, 0): (255, 200, 200),
+    (4, 0): (200, 200, 255), (5, 11): (255, 170, 120), (6, 12): (120, 170, 255),
+    (5, 7): (255, 0, 0), (7, 9): (255, 140, 0), (11, 13): (255, 255, 0), (13, 15): (255, 0, 170),
+    (6, 8): (0, 90, 255), (8, 10): (0, 255, 255), (12, 14): (0, 255, 0), (14, 16): (140, 70, 255),
+}  # fmt: skip
+
+
+def pose_feature(settings: Settings) -> Feature:
+    if settings.pose.method == "published":
+        return StoredFrames(settings.chunks, settings.pose, layer="pose")
+    method = {"blazepose": BlazePose, "keypoint_rcnn": KeypointRcnn}[settings.pose.method]
+    return method(settings.chunks, settings.pose)
+
+
+class Pose(ChunkFeature):
+    @abstractmethod
+    def locate(self, media: Frames, keypoints: np.ndarray) -> None:
+        """Fills (chunks, frames, people, 17, 3) with x and y in pixels, and a confidence."""
+
+    def compute(self, media: Frames) -> Arrays:
+        keypoints = np.zeros((*media.seconds.shape, self.settings.people, JOINTS, 3), np.float32)
+        self.locate(media, keypoints)
+        height, width = media.pool.shape[1:3]
+        return {
+            "keypoints": (keypoints / (width, height, 1)).astype(np.float16),
+            "seconds": media.seconds.astype(np.float32),
+        }
+
+
+class BlazePose(Pose):
+    """DETR finds the people in the middle of each chunk, and BlazePose follows each both ways."""
+
+    weights = ("detr-resnet-50", "blazepose.tflite")
+
+    @cached_property
+    def _models(self) -> tuple[PersonDetector, PoseTracker]:
+        detr, blazepose = map(weights.fetch, self.weights)
+        return PersonDetector(detr, self.settings.detector_size, self.device), PoseTracker(blazepose)
+
+    def locate(self, media: Frames, keypoints: np.ndarray) -> None:
+        detector, tracker = self._models
+        middle = self.chunks.frames // 2
+        for chunk, boxes in enumerate(detector.find(media.pool[media.positions[:, middle]])):
+            tracks = tracker.follow(media.chunk(chunk), middle, boxes, self.settings.people)
+            for person, track in enumerate(tracks):
+                keypoints[chunk, :, person] = track
+
+
+class KeypointRcnn(Pose):
+    weights = ("keypoint-rcnn.pth",)
+    wants_gpu = True
+
+    @cached_property
+    def _network(self) -> Any:
+        from torchvision.models.detection import KeypointRCNN
+        from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+        from torchvision.ops import FrozenBatchNorm2d
+
+        # Built by hand, since torchvision's builder wants to do the download itself. The published
+        # weights were trained with frozen batch norm and no epsilon.
+        backbone = resnet_fpn_backbone(
+            backbone_name="resnet50",
+            weights=None,
+            norm_layer=lambda width: FrozenBatchNorm2d(width, eps=0.0),
+        )
+        network = KeypointRCNN(
+            backbone,
+            num_classes=2,
+            min_size=self.settings.detector_size,
+            box_score_thresh=0.7,
+            box_detections_per_img=self.settings.people,
+        )
+        network.load_state_dict(torch.load(weights.fetch(self.weights[0]), weights_only=True))
+        return hardware.place(network.eval(), self.device)
+
+    @torch.inference_mode()
+    def locate(self, media: Frames, keypoints: np.ndarray) -> None:
+        for chunk, frames in enumerate(keypoints):
+            images = torch.from_numpy(media.chunk(chunk)).to(self.device).permute(0, 3, 1, 2) / 255
+            for people, found in zip(frames, self._network(list(images)), strict=True):
+                confidence = found["keypoints_scores"].sigmoid()[..., None]
+                joints = torch.cat([found["keypoints"][..., :2], confidence], dim=-1)
+                people[: len(joints)] = joints.cpu().numpy()
+
+
+def draw_skeletons(people: np.ndarray, width: int, height: int) -> np.ndarray:
+    """(people, 17, 3) with x and y in 0..1 -> (height, width, 3) uint8 on black."""
+    image = np.zeros((height, width, 3), np.uint8)
+    thickness = max(round(min(width, height) / 64), 1)
+    subpixel_bits = 4
+    for joints in people.astype(np.float32):
+        points = np.round(joints[:, :2] * (width, height) * 2**subpixel_bits).astype(int).tolist()
+        sure = (joints[:, 2] > _SURE).tolist()
+        for (a, b), rgb in _BONES.items():
+            if sure[a] and sure[b]:
+                cv2.line(image, points[a], points[b], rgb, thickness, cv2.LINE_AA, subpixel_bits)
+    return image

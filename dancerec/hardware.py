@@ -1,0 +1,36 @@
+"""The fastest numeric format that a device computes in natively."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def fast_dtype(device: str) -> torch.dtype:
+    if device.startswith("cuda"):
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    # Emulated bf16 is several times slower than fp32.
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def mixed_precision(device: str) -> AbstractContextManager[Any]:
+    dtype = fast_dtype(device)
+    return torch.autocast(torch.device(device).type, dtype, enabled=dtype != torch.float32)
+
+
+def place(network: torch.nn.Module, device: str) -> torch.nn.Module:
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def use_threads(count: int) -> None:
+    """Keeps this process's libraries to the CPUs that it was given."""
+    import cv2
+
+    torch.set_num_threads(count)
+    cv2.setNumThreads(count)

@@ -1,0 +1,1 @@
+"""A file -> frames by timestamp, and samples."""

@@ -1,0 +1,130 @@
+"""Frames of a video stream, upright and as displayed: by decord, or by PyAV where decord errs."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import av
+import numpy as np
+
+from dancerec.errors import ClipError
+from dancerec.media import damage
+from dancerec.media.packets import decode_from
+
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_LONGEST_HOLE_SECONDS = 0.5
+
+
+class DecordRefusal(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Video:
+    stream_index: int
+    width: int  # as displayed
+    height: int
+    quarter_turns: int  # anticlockwise
+    frame_starts: np.ndarray  # seconds on the container's clock
+    keyframe_starts: np.ndarray
+    suits_decord: bool
+
+
+def describe(
+    container: Any, stream: Any, starts: list[float], keyframes: list[float], packets: int
+) -> Video:
+    frame = next(decode_from(stream, min(starts)), None)
+    if frame is None:
+        raise ClipError(f"has a picture that cannot be decoded: {damage.AGAIN}")
+    turns = round(frame.rotation / 90) % 4
+    size = round(frame.width * (stream.sample_aspect_ratio or 1)), frame.height
+    width, height = size[::-1] if turns % 2 else size
+    frame_starts = np.unique(starts)
+    steps = np.diff(frame_starts)
+    # decord counts packets, so it misreads edit lists; it seeks badly at a variable rate, and it
+    # knows nothing of HDR or fields.
+    suits_decord = (
+        container.format.name.startswith(("mov", "avi"))
+        and stream.codec_context.name in ("h264", "hevc", "mpeg4")
+        and len(container.streams.video) == 1
+        and len(frame_starts) == packets > 1
+        and steps.max() < 1.5 * steps.min()
+        and not frame.interlaced_frame
+        and frame.color_trc not in _HDR_TRANSFERS
+    )
+    return Video(
+        stream.index, width, height, turns, frame_starts, np.unique(keyframes), suits_decord
+    )
+
+
+def read_with_decord(
+    data: bytes, video: Video, indices: np.ndarray, size: tuple[int, int]
+) -> np.ndarray:
+    import decord
+
+    width, height = size
+    try:
+        reader = decord.VideoReader(
+            io.BytesIO(data), width=width, height=height, num_threads=1, fault_tol=0
+        )
+        if len(reader) != len(video.frame_starts):
+            raise DecordRefusal
+        frames = reader.get_batch(indices.tolist()).asnumpy()
+    except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError) as error:
+        raise DecordRefusal from error
+    if frames.shape[1:3] != (height, width):
+        raise DecordRefusal
+    return frames
+
+
+def read_with_pyav(
+    container: Any, video: Video, indices: np.ndarray, size: tuple[int, int]
+) -> np.ndarray:
+    stream = container.streams[video.stream_index]
+    stream.thread_count = 1
+    convert = _Converter(size, video.quarter_turns)
+    images = np.empty((len(indices), size[1], size[0], 3), np.uint8)
+    frame = frames = None
+    for position, wanted in enumerate(video.frame_starts[indices]):
+        keyframe = video.keyframe_starts[video.keyframe_starts.searchsorted(wanted, "right") - 1]
+        if frames is None or frame is None or keyframe > frame.time + 0.5:
+            frames = decode_from(stream, wanted)
+            frame = next(frames, None)
+        while frame and frame.time < wanted - 1e-4 and (later := next(frames, None)):
+            frame = later
+        if frame is None or abs(frame.time - wanted) > _LONGEST_HOLE_SECONDS:
+            at = wanted - video.frame_starts[0]
+            raise ClipError(f"has no picture that can be decoded at {at:.1f} s: {damage.AGAIN}")
+        images[position] = convert(frame)
+    return images
+
+
+class _Converter:
+    """A decoded frame -> upright sRGB of one size."""
+
+    def __init__(self, size: tuple[int, int], quarter_turns: int) -> None:
+        self._size = size[::-1] if quarter_turns % 2 else size
+        self._quarter_turns = quarter_turns
+        self._graphs: dict[tuple[Any, ...], av.filter.Graph] = {}
+
+    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
+        kind = (frame.width, frame.height, frame.format.name, frame.interlaced_frame)
+        if kind not in self._graphs:  # calls and broadcasts change size midway
+            self._graphs[kind] = self._build(frame)
+        self._graphs[kind].vpush(frame)
+        return np.rot90(self._graphs[kind].vpull().to_ndarray(), self._quarter_turns)
+
+    def _build(self, frame: av.VideoFrame) -> av.filter.Graph:
+        scale = "w={}:h={}:flags=bicubic".format(*self._size)
+        if frame.color_trc in _HDR_TRANSFERS:
+            scale += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
+        filters = [("field", "top")] if frame.interlaced_frame else []
+        filters += [("scale", scale), ("format", "rgb24"), ("buffersink", "")]
+        graph = av.filter.Graph()
+        graph.threads = 1
+        source = graph.add_buffer(
+            width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
+        )
+        graph.link_nodes(source, *(graph.add(name, text or None) for name, text in filters))
+        graph.configure()
+        return graph

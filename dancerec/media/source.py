@@ -1,0 +1,108 @@
+"""What can be read, what it holds, and what can be asked of it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dancerec.errors import ClipError
+from dancerec.hashing import fingerprint
+from dancerec.storage import File
+
+MAX_SIDE_PIXELS = 8192
+MAX_HOURS = 24
+SAMPLE_RATE = 22_050
+
+
+class Images(NamedTuple):
+    """A video that was published as numbered pictures."""
+
+    pattern: str  # a location with `%04d` where the number goes
+    numbers: tuple[int, ...]
+    version: str
+
+    def location(self, index: int) -> str:
+        return f"{self.numbers[index]:04d}".join(self.pattern.rsplit("%04d", 1))
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A stretch of a media file, or of numbered pictures with their sound in `file`."""
+
+    file: File | None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    layers: dict[str, Images] | None = None  # "rgb", and "flow" and "pose" if published
+
+    @property
+    def key(self) -> str:
+        """Changes with the file and with the stretch, and with nothing else."""
+        return fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a source holds. Time 0 is its first picture or, if it has none, its first sound."""
+
+    seconds: float
+    has_audio: bool
+    digest: str  # the same for byte-identical files
+    width: int = 0  # as displayed
+    height: int = 0
+    frame_seconds: np.ndarray = field(default_factory=lambda: np.empty(0))
+    layers: tuple[str, ...] = ()
+
+    def stretch(self, source: Source) -> tuple[float, float]:
+        """The start and end of the part that `source` asks for."""
+        start = source.start_seconds or 0.0
+        if start >= self.seconds:
+            raise ClipError(f"starts at {start:g} s, but the file lasts {self.seconds:.1f} s")
+        return start, min(source.end_seconds or self.seconds, self.seconds)
+
+    def fit(self, short_side: int) -> tuple[int, int]:
+        """The (width, height) with that shorter side. Panoramas come out smaller."""
+        short, long = sorted((self.width, self.height))
+        scale = min(short_side / short, 2.5 * short_side / long)
+        return max(round(self.width * scale), 16), max(round(self.height * scale), 16)
+
+
+class FrameRequest(NamedTuple):
+    indices: np.ndarray  # (chunks, frames) positions in `Contents.frame_seconds`
+    short_side: int
+    layer: str = "rgb"
+
+
+class SoundRequest(NamedTuple):
+    start_seconds: float
+    end_seconds: float
+
+
+class Frames(NamedTuple):
+    """The answer to a `FrameRequest`. Requests of one size share one `pool`."""
+
+    pool: np.ndarray  # (distinct frames, height, width, 3) uint8 RGB
+    positions: np.ndarray  # (chunks, frames) in `pool`
+    seconds: np.ndarray  # (chunks, frames)
+
+    def chunk(self, number: int) -> np.ndarray:
+        return self.pool[self.positions[number]]
+
+
+class Sound(NamedTuple):
+    samples: np.ndarray  # (samples,) float32 mono at SAMPLE_RATE
+    start_seconds: float
+
+
+Request = FrameRequest | SoundRequest
+Media = Frames | Sound
+
+
+def check_limits(*, width: int = 0, height: int = 0, seconds: float = 0) -> None:
+    if max(width, height) > MAX_SIDE_PIXELS:
+        raise ClipError(
+            f"is {width}x{height}, over the limit of {MAX_SIDE_PIXELS} pixels a side: scale it down"
+        )
+    if seconds > MAX_HOURS * 3600:
+        raise ClipError(
+            f"lasts {seconds / 3600:.0f} hours, over the limit of {MAX_HOURS}: cut it into parts"
+        )

@@ -1,0 +1,82 @@
+"""Files by location: a local path or an `s3://` URL. Every failure is a `StorageError`."""
+
+import os
+from collections.abc import Iterable
+from types import ModuleType
+from typing import BinaryIO
+
+from dancerec.storage import local, s3
+from dancerec.storage.file import File
+
+__all__ = ["File"]
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def absolute(location: str) -> str:
+    if is_s3(location):
+        return location.rstrip("/")
+    return os.path.abspath(os.path.expanduser(location))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def resolve(folder: str, path: str) -> str:
+    """Where `path` points, seen from `folder`."""
+    if is_s3(path) or os.path.isabs(path):
+        return absolute(path)
+    if is_s3(folder):
+        return "s3://" + os.path.normpath(join(folder.removeprefix("s3://"), path))
+    return os.path.normpath(join(folder, path))
+
+
+def stat(location: str) -> File | None:
+    """The file at `location`, or None if there is nothing or a folder."""
+    return stat_many([location]).get(location)
+
+
+def stat_many(locations: Iterable[str]) -> dict[str, File]:
+    """The files that exist among `locations`."""
+    wanted = set(locations)
+    remote = {location for location in wanted if is_s3(location)}
+    return local.stat_many(wanted - remote) | s3.stat_many(remote)
+
+
+def walk(folder: str) -> list[File]:
+    """Every file below `folder`, in order of name; none if there is no such folder."""
+    return sorted(_backend(folder).walk(folder))
+
+
+def open_binary(location: str) -> BinaryIO:
+    """A seekable reader that fetches only what is read."""
+    return _backend(location).open_binary(location)
+
+
+def read_bytes(location: str) -> bytes:
+    return _backend(location).read_bytes(location)
+
+
+def read_text(location: str) -> str:
+    """A file that a person saved: Unicode or, as Excel writes it, Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(read_bytes(location), user_encodings=["utf-8", "windows-1252"])
+    return text.unicode_markup or ""
+
+
+def write_bytes(location: str, data: bytes) -> None:
+    """Writes all of `data` or nothing: no reader ever sees half a file."""
+    _backend(location).write_bytes(location, data)
+
+
+def remove(location: str) -> None:
+    """Removes a file, or a folder with all that it holds, if it is there."""
+    _backend(location).remove(location)
+
+
+def _backend(location: str) -> ModuleType:
+    return s3 if is_s3(location) else local

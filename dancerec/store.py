@@ -1,0 +1,248 @@
+"""The feature store: Parquet shards that are written once and never changed.
+
+    STORE/format.json
+    STORE/<table>/<batch>/<random>.parquet    key, digest, arrays (safetensors, or null)
+    STORE/<table>/<random>.index              which key is in which shard; a cache
+
+There are no locks. Jobs that share a store at worst write the same clip twice.
+"""
+
+import io
+import json
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import safetensors.numpy
+
+from dancerec import storage
+from dancerec.errors import DancerecError, StorageError
+from dancerec.features.base import Arrays, ClipFeatures, Feature
+from dancerec.hashing import fingerprint
+
+FORMAT = 1
+COMMIT_SECONDS = 15
+_SHARD = pa.schema({"key": pa.string(), "digest": pa.string(), "arrays": pa.large_binary()})
+_INDEX = pa.schema(
+    {
+        "key": pa.string(),
+        "digest": pa.string(),
+        "shard": pa.string(),
+        "row": pa.int32(),
+        "present": pa.bool_(),
+    }
+)
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        marker = storage.join(location, "format.json")
+        if storage.stat(marker) is None:
+            storage.write_bytes(marker, json.dumps({"format": FORMAT}).encode())
+        try:
+            found = json.loads(storage.read_bytes(marker))["format"]
+        except (ValueError, KeyError, TypeError):
+            raise DancerecError(f"{location} is not a feature store.") from None
+        if found != FORMAT:
+            raise DancerecError(
+                f"The store {location} has format {found}, and this release reads {FORMAT}. "
+                "Upgrade dancerec."
+            )
+
+    def table(self, name: str, recipe: object) -> "Table":
+        return Table(storage.join(self.location, f"{name}-{fingerprint(recipe)[:12]}"))
+
+    def tables(self, features: Mapping[str, Feature]) -> dict[str, "Table"]:
+        return {name: self.table(name, feature.recipe) for name, feature in features.items()}
+
+
+class Table:
+    """One feature at one setting, a row a clip."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def write(self, batch: str, rows: Sequence[tuple[str, str, Arrays | None]]) -> int:
+        """Adds a shard of (key, digest, arrays) rows, and returns its size in bytes."""
+        keys, digests, arrays = zip(*rows, strict=True)
+        packed = [None if a is None else safetensors.numpy.save(a) for a in arrays]
+        # The footer repeats the keys, so that indexing a shard takes one small read.
+        footer = {"rows": json.dumps([keys, digests, [a is not None for a in arrays]])}
+        data = _to_parquet(
+            pa.table([keys, digests, packed], schema=_SHARD.with_metadata(footer)),
+            row_group_size=1,  # training reads one clip at a time
+            use_dictionary=False,
+            write_statistics=False,
+        )
+        storage.write_bytes(storage.join(self.location, batch, f"{_random()}.parquet"), data)
+        return len(data)
+
+    def keys_in(self, batch: str) -> set[str]:
+        shards = self._names(storage.join(self.location, batch))
+        return {key for shard in shards for key in self._scan(shard)["key"].to_pylist()}
+
+    def index(self) -> pa.Table:
+        """Where each stored key is. Only shards that no earlier call has seen are opened."""
+        names = self._names(self.location)
+        caches = [name for name in names if name.endswith(".index")]
+        shards = [name for name in names if name.endswith(".parquet")]
+        parts = [_INDEX.empty_table()]
+        for name in caches[:1]:
+            with suppress(StorageError, pa.ArrowException):  # another job may just have replaced it
+                cached = pq.read_table(io.BytesIO(storage.read_bytes(self._locate(name))))
+                parts.append(cached.filter(pc.is_in(cached["shard"], pa.array(shards, pa.string()))))
+        unseen = sorted(set(shards) - set(parts[-1]["shard"].unique().to_pylist()))
+        with ThreadPoolExecutor(16 if storage.is_s3(self.location) else 1) as pool:
+            index = pa.concat_tables([*parts, *pool.map(self._scan, unseen)]).combine_chunks()
+        if unseen:
+            with suppress(StorageError):  # a full or read-only store must still open
+                storage.write_bytes(self._locate(f"{_random()}.index"), _to_parquet(index))
+                for name in caches:
+                    storage.remove(self._locate(name))
+        return index
+
+    def read(self, shard: str, rows: Iterable[int]) -> list[Arrays | None]:
+        with self._open(shard) as file:
+            packed = file.read_row_groups(list(rows), ["arrays"], use_threads=False)["arrays"]
+        return [None if data is None else safetensors.numpy.load(data) for data in packed.to_pylist()]
+
+    def _scan(self, shard: str) -> pa.Table:
+        with self._open(shard) as file:
+            keys, digests, present = json.loads(file.metadata.metadata[b"rows"])
+        return pa.table(
+            [keys, digests, [shard] * len(keys), range(len(keys)), present], schema=_INDEX
+        )
+
+    @contextmanager
+    def _open(self, shard: str) -> Iterator[pq.ParquetFile]:
+        try:
+            with storage.open_binary(self._locate(shard)) as file:
+                yield pq.ParquetFile(file)
+        except (pa.ArrowException, OSError) as error:
+            raise StorageError(
+                f"{self._locate(shard)} is damaged ({error}). "
+                "Delete it, and the next run extracts its clips again."
+            ) from None
+
+    def _names(self, folder: str) -> list[str]:
+        names = (file.location[len(self.location) + 1 :] for file in storage.walk(folder))
+        return [name for name in names if name.endswith((".parquet", ".index"))]
+
+    def _locate(self, name: str) -> str:
+        return storage.join(self.location, name)
+
+
+class Writer:
+    """Commits one batch's rows about every 15 s. A batch that is run again skips what it has."""
+
+    def __init__(self, tables: Mapping[str, Table], keys: Sequence[str]) -> None:
+        self.bytes_written = 0
+        self._tables = tables
+        self._batch = fingerprint(keys)[:16]
+        self._stored = {name: table.keys_in(self._batch) for name, table in tables.items()}
+        self._rows: dict[str, list[tuple[str, str, Arrays | None]]] = defaultdict(list)
+        self._committed_at = time.monotonic()
+
+    def has(self, key: str, name: str) -> bool:
+        return key in self._stored[name]
+
+    def add(self, key: str, digest: str, features: ClipFeatures) -> None:
+        for name, arrays in features.items():
+            if not self.has(key, name):
+                self._rows[name].append((key, digest, arrays))
+        if time.monotonic() - self._committed_at > COMMIT_SECONDS:
+            self.commit()
+
+    def commit(self) -> None:
+        while self._rows:
+            name, rows = self._rows.popitem()
+            self.bytes_written += self._tables[name].write(self._batch, rows)
+        self._committed_at = time.monotonic()
+
+
+class Stored:
+    """Where the features of a list of clips are. Small to send, and reads a clip at a time."""
+
+    def __init__(self, keys: pa.Array, places: Mapping[str, tuple[Table, pa.Table]]) -> None:
+        self._keys = keys
+        self._places = places
+
+    @classmethod
+    def find(cls, keys: Sequence[str], tables: Mapping[str, Table]) -> "Stored":
+        wanted = pa.array(keys, pa.string())
+        places = {}
+        for name, table in tables.items():
+            index = table.index()
+            places[name] = table, index.drop_columns("key").take(pc.index_in(wanted, index["key"]))
+        return cls(wanted, places)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @property
+    def keys(self) -> list[str]:
+        return self._keys.to_pylist()
+
+    @property
+    def digests(self) -> list[str | None]:
+        """A hash of each clip's file, or None if the clip was never extracted."""
+        return pc.coalesce(*(rows["digest"] for _, rows in self._places.values())).to_pylist()
+
+    def lacks(self, name: str) -> np.ndarray:
+        """(clips,) bool: the feature is still to be extracted."""
+        return self._places[name][1]["shard"].is_null().to_numpy()
+
+    def has_input(self, names: Iterable[str]) -> np.ndarray:
+        """(clips,) bool: the clip had the picture or sound for all these features."""
+        columns = (self._places[name][1]["present"].fill_null(False) for name in names)
+        return np.logical_and.reduce([column.to_numpy() for column in columns])
+
+    def take(self, indices: Any, names: Iterable[str] | None = None) -> "Stored":
+        """The clips at `indices`, with only the features in `names`."""
+        indices = pa.array(indices, pa.int64())
+        places = ((name, *self._places[name]) for name in names or self._places)
+        return Stored(
+            self._keys.take(indices), {name: (t, rows.take(indices)) for name, t, rows in places}
+        )
+
+    def load(self, index: int) -> ClipFeatures:
+        return {
+            name: table.read(rows["shard"][index].as_py(), [rows["row"][index].as_py()])[0]
+            for name, (table, rows) in self._places.items()
+        }
+
+    def load_all(self, name: str) -> Iterator[tuple[int, Arrays | None]]:
+        """(clip's index, arrays) for all that are stored, opening each shard once."""
+        table, rows = self._places[name]
+        by_shard: dict[str, list[int]] = defaultdict(list)
+        for index, shard in enumerate(rows["shard"].to_pylist()):
+            if shard:
+                by_shard[shard].append(index)
+        numbers = rows["row"].to_pylist()
+
+        def read(shard: str) -> Iterable[tuple[int, Arrays | None]]:
+            indices = by_shard[shard]
+            return zip(indices, table.read(shard, (numbers[i] for i in indices)), strict=True)
+
+        with ThreadPoolExecutor(8) as pool:
+            for pairs in pool.map(read, by_shard):
+                yield from pairs
+
+
+def _to_parquet(table: pa.Table, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd", **options)
+    return buffer.getvalue()
+
+
+def _random() -> str:
+    return uuid.uuid4().hex[:12]
