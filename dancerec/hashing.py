@@ -6,4 +6,8 @@ import json
 
 def fingerprint(*parts: object) -> str:
     """24 hex digits that stand for `parts`, which must be JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+    return content_hash(json.dumps(parts, sort_keys=True).encode())
+
+
+def content_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]

@@ -99,7 +99,9 @@ class Table:
         for name in caches[:1]:
             with suppress(StorageError, pa.ArrowException):  # another job may just have replaced it
                 cached = pq.read_table(io.BytesIO(storage.read_bytes(self._locate(name))))
-                parts.append(cached.filter(pc.is_in(cached["shard"], pa.array(shards, pa.string()))))
+                parts.append(
+                    cached.filter(pc.is_in(cached["shard"], pa.array(shards, pa.string())))
+                )
         unseen = sorted(set(shards) - set(parts[-1]["shard"].unique().to_pylist()))
         with ThreadPoolExecutor(16 if storage.is_s3(self.location) else 1) as pool:
             index = pa.concat_tables([*parts, *pool.map(self._scan, unseen)]).combine_chunks()
@@ -113,7 +115,9 @@ class Table:
     def read(self, shard: str, rows: Iterable[int]) -> list[Arrays | None]:
         with self._open(shard) as file:
             packed = file.read_row_groups(list(rows), ["arrays"], use_threads=False)["arrays"]
-        return [None if data is None else safetensors.numpy.load(data) for data in packed.to_pylist()]
+        return [
+            None if data is None else safetensors.numpy.load(data) for data in packed.to_pylist()
+        ]
 
     def _scan(self, shard: str) -> pa.Table:
         with self._open(shard) as file:
@@ -152,12 +156,12 @@ class Writer:
         self._rows: dict[str, list[tuple[str, str, Arrays | None]]] = defaultdict(list)
         self._committed_at = time.monotonic()
 
-    def has(self, key: str, name: str) -> bool:
-        return key in self._stored[name]
+    def has(self, key: str, names: Iterable[str]) -> bool:
+        return all(key in self._stored[name] for name in names)
 
     def add(self, key: str, digest: str, features: ClipFeatures) -> None:
         for name, arrays in features.items():
-            if not self.has(key, name):
+            if not self.has(key, [name]):
                 self._rows[name].append((key, digest, arrays))
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
             self.commit()
@@ -193,6 +197,11 @@ class Stored:
         return self._keys.to_pylist()
 
     @property
+    def recipes(self) -> list[str]:
+        """The tables' names, which stand for the features and their settings."""
+        return [table.location.rpartition("/")[2] for table, _ in self._places.values()]
+
+    @property
     def digests(self) -> list[str | None]:
         """A hash of each clip's file, or None if the clip was never extracted."""
         return pc.coalesce(*(rows["digest"] for _, rows in self._places.values())).to_pylist()
@@ -220,22 +229,24 @@ class Stored:
             for name, (table, rows) in self._places.items()
         }
 
-    def load_all(self, name: str) -> Iterator[tuple[int, Arrays | None]]:
-        """(clip's index, arrays) for all that are stored, opening each shard once."""
+    def load_all(self, name: str) -> list[Arrays | None]:
+        """A small feature of every clip, opening each shard once. None where it is not stored."""
         table, rows = self._places[name]
         by_shard: dict[str, list[int]] = defaultdict(list)
         for index, shard in enumerate(rows["shard"].to_pylist()):
             if shard:
                 by_shard[shard].append(index)
         numbers = rows["row"].to_pylist()
+        loaded: list[Arrays | None] = [None] * len(self)
 
-        def read(shard: str) -> Iterable[tuple[int, Arrays | None]]:
-            indices = by_shard[shard]
-            return zip(indices, table.read(shard, (numbers[i] for i in indices)), strict=True)
+        def read(shard: str, indices: list[int]) -> None:
+            arrays = table.read(shard, (numbers[index] for index in indices))
+            for index, clip in zip(indices, arrays, strict=True):
+                loaded[index] = clip
 
         with ThreadPoolExecutor(8) as pool:
-            for pairs in pool.map(read, by_shard):
-                yield from pairs
+            list(pool.map(read, by_shard.keys(), by_shard.values()))
+        return loaded
 
 
 def _to_parquet(table: pa.Table, **options: Any) -> bytes:

@@ -48,7 +48,9 @@ class ChunkFeature(Feature):
         if not contents.layers:
             return None
         if self.layer not in contents.layers:
-            raise ClipError(f"has no published {self.layer} images, which {self.layer}.method needs")
+            raise ClipError(
+                f"has no published {self.layer} images, which {self.layer}.method needs"
+            )
         indices = choose_chunks(contents.frame_seconds, start, end, self.chunks)
         frames = self.chunks.frames + self.extra_frames
         return FrameRequest(indices[:, :frames], self.settings.size, self.layer)
@@ -71,7 +73,9 @@ def choose_chunks(
     if settings.rate is None:
         steps = last - first + 1
     else:
-        steps = int((min(end, frame_seconds[last] + 1 / settings.rate) - start) * settings.rate + 0.2)
+        steps = int(
+            (min(end, frame_seconds[last] + 1 / settings.rate) - start) * settings.rate + 0.2
+        )
     count = int(np.clip(steps // settings.frames, 1, settings.count))
     # Each chunk sits in the middle of an equal share of the stretch.
     spare = max(steps - count * settings.frames, 0)

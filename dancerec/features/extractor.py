@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from dancerec.features.base import ClipFeatures, Feature
+from dancerec.errors import ClipError, DancerecError
+from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import Media, Source
 
@@ -37,11 +38,19 @@ class Extractor:
         requests = {name: self._features[name].request(contents, start, end) for name in features}
         media = self._decoder.read(source, contents, {n: r for n, r in requests.items() if r})
         for name in [name for name in media if not self._features[name].wants_gpu]:
-            features[name] = self._features[name].compute(media.pop(name))
+            features[name] = self._compute(name, media.pop(name))
         return Extraction(contents.digest, features, media)
 
     def finish(self, extraction: Extraction) -> Extraction:
         while extraction.waiting:
             name, media = extraction.waiting.popitem()
-            extraction.features[name] = self._features[name].compute(media)
+            extraction.features[name] = self._compute(name, media)
         return extraction
+
+    def _compute(self, name: str, media: Media) -> Arrays | None:
+        try:
+            return self._features[name].compute(media)
+        except DancerecError:
+            raise
+        except Exception as error:  # whatever a clip provokes stays that clip's failure
+            raise ClipError(f"gave no {name} ({type(error).__name__}: {error})") from error

@@ -57,7 +57,9 @@ class BlazePose(Pose):
     @cached_property
     def _models(self) -> tuple[PersonDetector, PoseTracker]:
         detr, blazepose = map(weights.fetch, self.weights)
-        return PersonDetector(detr, self.settings.detector_size, self.device), PoseTracker(blazepose)
+        return PersonDetector(detr, self.settings.detector_size, self.device), PoseTracker(
+            blazepose
+        )
 
     def locate(self, media: Frames, keypoints: np.ndarray) -> None:
         detector, tracker = self._models

@@ -1,12 +1,11 @@
 """A clip that was published as numbered pictures, with its sound in a file of its own."""
 
-import hashlib
-
 import cv2
 import numpy as np
 
 from dancerec import storage
 from dancerec.errors import ClipError
+from dancerec.hashing import content_hash
 from dancerec.media import damage
 from dancerec.media.recording import Recording
 from dancerec.media.source import Contents, Images, check_limits
@@ -19,14 +18,14 @@ class NumberedPictures:
         self._layers = layers
         self._sound = Recording(sound_file) if sound_file else None
         count = len(layers["rgb"].numbers)
-        first, last = self._read("rgb", 0), self._read("rgb", count - 1)
-        height, width = first.shape[:2]
+        samples = [self._read("rgb", index) for index in (0, count // 2, count - 1)]
+        height, width = samples[0].shape[:2]
         check_limits(width=width, height=height)
         heard = self._sound.contents if self._sound else None
         self.contents = Contents(
             seconds=max(count / FRAME_RATE, heard.seconds if heard else 0),
             has_audio=bool(heard and heard.has_audio),
-            digest=hashlib.sha256(first.tobytes() + last.tobytes()).hexdigest()[:24],
+            digest=content_hash(b"".join(sample.tobytes() for sample in samples)),
             width=width,
             height=height,
             frame_seconds=np.arange(count) / FRAME_RATE,

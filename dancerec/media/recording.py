@@ -63,7 +63,9 @@ class Recording:
             video, audio = _choose_streams(container)
             tracks = _scan(container, [stream for stream in (video, audio) if stream])
             self._refuse_if_cut(container, tracks, " ".join(text for *_, text in complaints))
-            seen, heard = (tracks[stream.index] if stream else _Track() for stream in (video, audio))
+            seen, heard = (
+                tracks[stream.index] if stream else _Track() for stream in (video, audio)
+            )
             if not (seen.starts or heard.starts):
                 raise ClipError("has neither picture nor sound that can be decoded")
             self._origin = min(seen.starts or heard.starts)

@@ -35,6 +35,14 @@ class Source:
     layers: dict[str, Images] | None = None  # "rgb", and "flow" and "pose" if published
 
     @property
+    def location(self) -> str:
+        """The file, or the first picture."""
+        if self.layers:
+            return self.layers["rgb"].location(0)
+        assert self.file
+        return self.file.location
+
+    @property
     def key(self) -> str:
         """Changes with the file and with the stretch, and with nothing else."""
         return fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
@@ -55,6 +63,8 @@ class Contents:
     def stretch(self, source: Source) -> tuple[float, float]:
         """The start and end of the part that `source` asks for."""
         start = source.start_seconds or 0.0
+        if start < 0 or (source.end_seconds is not None and source.end_seconds <= start):
+            raise ClipError(f"has nothing from {start:g} s to {source.end_seconds} s")
         if start >= self.seconds:
             raise ClipError(f"starts at {start:g} s, but the file lasts {self.seconds:.1f} s")
         return start, min(source.end_seconds or self.seconds, self.seconds)

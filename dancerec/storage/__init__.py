@@ -1,10 +1,12 @@
 """Files by location: a local path or an `s3://` URL. Every failure is a `StorageError`."""
 
 import os
+import re
 from collections.abc import Iterable
 from types import ModuleType
 from typing import BinaryIO
 
+from dancerec.errors import UsageError
 from dancerec.storage import local, s3
 from dancerec.storage.file import File
 
@@ -15,9 +17,20 @@ def is_s3(location: str) -> bool:
     return location.startswith("s3://")
 
 
+def is_folder(location: str) -> bool:
+    """On S3 a folder is only ever the files in it."""
+    return not is_s3(location) and os.path.isdir(location)
+
+
 def absolute(location: str) -> str:
     if is_s3(location):
+        if "@" in location.split("/")[2]:
+            raise UsageError("An s3:// location cannot hold credentials. Use AWS's variables.")
         return location.rstrip("/")
+    if re.match(r"\w+://", location):
+        raise UsageError(
+            f"Locations are local paths or s3:// URLs, not {location.split(':')[0]}://."
+        )
     return os.path.abspath(os.path.expanduser(location))
 
 

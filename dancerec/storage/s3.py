@@ -172,3 +172,8 @@ def write_bytes(url: str, data: bytes) -> None:
 def remove(url: str) -> None:
     for file in [*_head(url), *walk(url)]:
         _patiently("remove", file.location, lambda **at: client().delete_object(**at))
+
+
+def region(url: str) -> str:
+    head = _patiently("find", url, lambda Bucket, Key: client().head_bucket(Bucket=Bucket))
+    return head["BucketRegion"]

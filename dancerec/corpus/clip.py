@@ -1,0 +1,46 @@
+"""One row of a corpus."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from dancerec.media.source import Images, Source
+from dancerec.storage import File
+
+MISSING = "does not exist: correct its path, or download it"
+SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {
+    "train": "train", "training": "train",
+    "val": "val", "valid": "val", "validate": "val", "validation": "val", "dev": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+
+# Published data sets say in a file's name which video it was cut from.
+_CUT_FROM = re.compile(r"(?:v_(\w+_g\d\d)_c\d\d|([\w-]{11})_\d{6}_\d{6})")
+
+
+@dataclass(slots=True)
+class Clip:
+    path: str
+    label: str | None = None
+    group: str = ""
+    split: str | None = None
+    start: float | None = None
+    end: float | None = None
+    source: Source | None = None  # None if the file is missing
+    may_be_missing: bool = False  # published lists name videos that have since been taken down
+    leaks: bool = False  # its group is also in a split that the model learns from
+
+    def __post_init__(self) -> None:
+        if not self.group:
+            without_suffix = self.path.rpartition(".")[0] or self.path
+            cut_from = _CUT_FROM.fullmatch(without_suffix.rpartition("/")[2])
+            self.group = (cut_from[1] or cut_from[2]) if cut_from else without_suffix
+
+    def attach(self, file: File | None, layers: dict[str, Images] | None = None) -> None:
+        self.source = Source(file, self.start, self.end, layers)
+
+
+def tidy(text: str) -> str:
+    """The text without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())

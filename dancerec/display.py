@@ -1,0 +1,136 @@
+"""Results as text, on standard output."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from dancerec.progress import duration, printable
+
+if TYPE_CHECKING:
+    from dancerec.corpus.survey import Finding, Survey
+    from dancerec.recognizer import Prediction
+
+_EXAMPLES = 10
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def scores(metrics: dict[str, Any]) -> None:
+    """The paper's Tables 2 and 3."""
+    test, clips, published = metrics["test"], metrics["clips"], metrics["published"]
+    with_leaks, best = metrics.get("test_as_published"), metrics["search"]["best"]
+    gamma = f", gamma={best['gamma']:.2g}" if best["gamma"] else ""
+    fusions = {
+        "average": "average",
+        "weighted": "weighted",
+        "svm": f"SVM ({best['kernel']}, C={best['C']:.2g}{gamma})",
+        "model": f"model ({metrics['model']})",
+    }
+    streams = "+".join(method for method in test if method not in fusions)
+    header = ["Streams", "Fusion", "Clips", "Accuracy", "95% interval", "Precision", "Recall"]
+    header += ["As published"] * bool(with_leaks) + ["Paper"] * bool(published)
+    rows = []
+    for method, figures in test.items():
+        row = [streams, fusions[method]] if method in fusions else [method, "-"]
+        row += [figures["clips"], f"{figures['accuracy']:.1%}"]
+        row += ["{:.1%} to {:.1%}".format(*figures["accuracy_ci95"])]
+        row += [f"{figures['precision']:.1%}", f"{figures['recall']:.1%}"]
+        row += [f"{with_leaks[method]['accuracy']:.1%}"] if with_leaks else []
+        row += [f"{published[method]:.1%}" if method in published else "-"] * bool(published)
+        rows.append(row)
+    _table(header, rows, text_columns=2)
+    if clips["leaking"]:
+        say(
+            f"{clips['leaking']:,} of the {clips['test']:,} test clips share a group with training "
+            "or validation clips. Only 'As published' counts them.\n"
+        )
+    if len(classes := test["model"]["f1"]) <= 30:
+        f1 = [[c, *(f"{test[method]['f1'].get(c, 0):.2f}" for method in test)] for c in classes]
+        _table(["F1", *test], f1)
+    say(f"Clips: {clips['train']:,} train, {clips['val']:,} val, {clips['test']:,} test.")
+
+
+def work_done(metrics: dict[str, Any], out: str) -> None:
+    clips = metrics["clips"]
+    missing = f" ({clips['missing']:,} missing)" if clips["missing"] else ""
+    failed = f"{clips['failed']:,} failed{missing}" + (": see failures.csv" * bool(clips["failed"]))
+    say(f"{clips['extracted']:,} extracted, {clips['reused']:,} reused, {failed}.")
+    if pilot := metrics.get("pilot"):
+        gpu = f" and {pilot['gpu_hours']:.3g} GPU-hours" if pilot["gpu_hours"] else ""
+        say(
+            f"From {pilot['timed_clips']:,} timed clips, all {pilot['corpus_clips']:,} need "
+            f"{pilot['cpu_hours']:.3g} CPU-hours{gpu}, or {duration(pilot['hours'] * 3600)} on "
+            f"this cluster at its largest, and {decimal(pilot['bytes'])} stored."
+        )
+    elif "pilot" in metrics:
+        say("No projection: the clips were done already, or too few for each worker to time one.")
+    say(f"Took {duration(metrics['seconds']['total'])}. Results are in {out}")
+
+
+def prediction(path: str, result: "Prediction") -> None:
+    best, *others = (f"{label} {p:.0%}" for label, p in list(result.probabilities.items())[:3])
+    say(f"{path}: {best}{', unsure' * result.unsure} (then {', '.join(others)})")
+
+
+def survey(found: "Survey") -> None:
+    usable = [finding for finding in found.findings if not finding.error]
+    counts = Counter((f.clip.label or "(no label)", f.clip.split or "no split") for f in usable)
+    splits = [s for s in ("train", "val", "test", "no split") if any(s == k[1] for k in counts)]
+    labels = sorted({label for label, _ in counts})
+    rows = [[label, *(counts[label, split] for split in splits)] for label in labels]
+    rows.append(["(all)", *(sum(counts[label, split] for label in labels) for split in splits)])
+    _table(["Class", *splits, "all"], [[*row, sum(row[1:])] for row in rows])  # type: ignore[arg-type]
+    classes, groups = {f.clip.label for f in usable} - {None}, {f.clip.group for f in usable}
+    say(f"{len(usable):,} clips in {len(classes):,} classes and {len(groups):,} groups.")
+
+    opened = [(finding, finding.media) for finding in usable if finding.media]
+    if seconds := [media["seconds"] for _, media in opened]:
+        say(
+            f"They last from {min(seconds):.1f} to {max(seconds):.1f} s, "
+            f"{statistics.median(seconds):.1f} s at the median and {duration(sum(seconds))} in all."
+        )
+    _some("Without sound", [f.clip.path for f, media in opened if not media["has_audio"]])
+    _some("Without picture", [f.clip.path for f, media in opened if not media["width"]])
+    _some("Missing", [f.clip.path for f in found.findings if not f.clip.source])
+    _some(
+        "Broken", [f"{f.clip.path} {f.error}" for f in found.findings if f.error and f.clip.source]
+    )
+    _some("Identical files, kept in one group", _copies(usable))
+    leaks = [f"{f.clip.path} ({f.clip.split})" for f in usable if f.clip.leaks]
+    _some("Leaks, which share a group with an earlier split and are left out", leaks)
+    for remark in found.remarks:
+        say(f"\n{remark.removesuffix('.')}.")
+
+
+def _copies(findings: Iterable["Finding"]) -> list[str]:
+    paths = defaultdict(set)
+    for finding in findings:
+        paths[finding.digest].add(finding.clip.path)
+    return [" = ".join(sorted(same)) for digest, same in paths.items() if digest and len(same) > 1]
+
+
+def _some(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        say(f"\n{title}: {len(lines):,}")
+        for line in lines[:_EXAMPLES]:
+            say(f"  {line}")
+    if len(lines) > _EXAMPLES:
+        say(f"  and {len(lines) - _EXAMPLES:,} more")
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for number, title in enumerate(header):
+        table.add_column(title, justify="left" if number < text_columns else "right")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    # Wider than any table, so that a narrow terminal or a log never cuts a figure short.
+    Console(markup=False, emoji=False, highlight=False, width=400).print(table, "")

@@ -1,0 +1,150 @@
+"""Extraction on Ray Data: files -> rows in a store, committed as they are made."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import ray
+
+from dancerec.distributed import stages
+from dancerec.distributed.capacity import Capacity
+from dancerec.distributed.preflight import Needs
+from dancerec.errors import ClipError
+from dancerec.features.base import Feature
+from dancerec.features.extractor import Extraction, Extractor
+from dancerec.media.source import Source
+from dancerec.progress import Progress
+from dancerec.store import Table, Writer
+from dancerec.streams.base import RESULT, Reader
+
+log = logging.getLogger(__name__)
+
+
+class Order(NamedTuple):
+    source: Source
+    features: tuple[str, ...]
+
+
+@dataclass
+class Tally:
+    """What became of some orders, and what they cost."""
+
+    clips: int = 0
+    failures: dict[str, str] = field(default_factory=dict)  # key -> reason
+    bytes_written: int = 0
+    timed_clips: int = 0  # all but failures and each worker's first, which loads the models
+    cpu_seconds: float = 0
+    gpu_seconds: float = 0
+    nodes: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        self.failures |= other.failures
+        for name in vars(self).keys() - {"failures"}:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+class _Begun(NamedTuple):
+    key: str
+    outcome: Extraction | ClipError
+    seconds: float | None
+
+
+@dataclass
+class Extracting:
+    """The work itself. With a `reader`, its result is stored in place of the features."""
+
+    features: Mapping[str, Feature]
+    tables: Mapping[str, Table]
+    timeout_seconds: float
+    reader: Reader | None = None
+    _extractor: Extractor | None = None
+
+    def whole(self, batches: list[list[Order]], device: str) -> Iterator[Tally]:
+        for orders in batches:
+            writer = Writer(self.tables, [order.source.key for order in orders])
+            due = [order for order in orders if not writer.has(order.source.key, self._kept(order))]
+            tally = self._store(self.begin([due], device), writer, device, staged=False)
+            tally.clips = len(orders)
+            yield tally
+
+    def begin(self, batches: list[list[Order]], device: str) -> Iterator[_Begun]:
+        for source, features in (order for orders in batches for order in orders):
+            is_warm, started = self._extractor is not None, time.monotonic()
+            try:
+                outcome: Extraction | ClipError = self._on(device).begin(source, features)
+            except ClipError as error:
+                outcome = error
+            yield _Begun(source.key, outcome, time.monotonic() - started if is_warm else None)
+
+    def finish(self, clips: list[_Begun], device: str) -> Iterator[Tally]:
+        writer = Writer(self.tables, [clip.key for clip in clips])
+        yield self._store(clips, writer, device, staged=True)
+
+    def _store(
+        self, clips: Iterable[_Begun], writer: Writer, device: str, *, staged: bool
+    ) -> Tally:
+        tally = Tally()
+        for key, outcome, begun_in in clips:
+            is_warm, started = self._extractor is not None, time.monotonic()
+            tally.clips += 1
+            try:
+                if isinstance(outcome, ClipError):
+                    raise outcome
+                features = self._on(device).finish(outcome).features
+            except ClipError as error:
+                tally.failures[key] = str(error)
+                continue
+            kept = {RESULT: self.reader([features])[0]} if self.reader else features
+            writer.add(key, outcome.digest, kept)
+            if is_warm and begun_in is not None:
+                finished_in = time.monotonic() - started
+                tally.timed_clips += 1
+                tally.cpu_seconds += begun_in + (0 if staged else finished_in)
+                tally.gpu_seconds += finished_in if staged else 0
+        writer.commit()
+        tally.bytes_written = writer.bytes_written
+        context = ray.get_runtime_context()
+        tally.nodes[f"{ray.util.get_node_ip_address()}/{context.get_node_id()[:6]}"] = tally.clips
+        return tally
+
+    def _kept(self, order: Order) -> tuple[str, ...]:
+        return (RESULT,) if self.reader else order.features
+
+    def _on(self, device: str) -> Extractor:
+        if self._extractor is None:
+            self._extractor = Extractor(
+                self.features, device=device, timeout_seconds=self.timeout_seconds
+            )
+            if self.reader:
+                self.reader.use(device)
+        return self._extractor
+
+
+def extract(
+    title: str, orders: Sequence[Order], work: Extracting, capacity: Capacity, needs: Needs
+) -> Tally:
+    total = Tally()
+    if not orders:
+        return total
+    ordered = {name for order in orders for name in order.features}
+    wants_gpu = work.reader or any(work.features[name].wants_gpu for name in ordered)
+    if wants_gpu and capacity.uses_gpus:
+        gpus = capacity.gpu_pool()
+        decoders = capacity.cpu_pool(beside=gpus)
+        pools = [stages.Stage(work.begin, decoders), stages.Stage(work.finish, gpus)]
+    else:
+        pools = [stages.Stage(work.whole, capacity.cpu_pool())]
+    # Stretches of one recording come together, so that it is opened once for them.
+    orders = sorted(orders, key=lambda order: order.source.location)
+    size = stages.batch_size(len(orders), pools[0].workers)
+    batches = [orders[first : first + size] for first in range(0, len(orders), size)]
+    with Progress(title, len(orders), "clips") as progress:
+        for tally in stages.run(batches, pools, needs):
+            total.add(tally)
+            progress.advance(tally.clips)
+    if len(total.nodes) > 1:
+        log.info("Clips by node: %s", ", ".join(f"{n}: {c:,}" for n, c in total.nodes.items()))
+    return total

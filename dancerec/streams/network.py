@@ -1,0 +1,84 @@
+"""Streams that are networks. A clip's vector is the mean over its views, such as chunks."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from dancerec import hardware
+from dancerec.config import TrainingSettings
+from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.streams.base import Fitting, Scorer, Stream
+from dancerec.streams.training import Training
+
+Inputs = tuple[np.ndarray, ...]
+
+_SCORING_BATCH = 16
+
+
+class NetworkStream(Stream):
+    @property
+    @abstractmethod
+    def training(self) -> TrainingSettings: ...
+
+    @abstractmethod
+    def build(self, classes: int) -> nn.Module:
+        """The network, with no pretrained weights in it."""
+
+    @abstractmethod
+    def views(self, clip: ClipFeatures) -> int: ...
+
+    @abstractmethod
+    def example(self, clip: ClipFeatures, view: int, rng: np.random.Generator | None) -> Inputs:
+        """The network's inputs for one view, augmented if there is an `rng`."""
+
+    def prepare(self, network: Any) -> list[dict[str, Any]]:
+        """Readies a new network for training, and returns the optimiser's parameter groups."""
+        return [{"params": list(network.parameters())}]
+
+    @property
+    def recipe(self) -> object:
+        return [self.version, self.settings.seed, self.training.model_dump(mode="json")]
+
+    def fit(self, fitting: Fitting) -> Arrays:
+        training = Training(self, fitting.train, fitting.val, fitting.classes, fitting.scratch)
+        fitting.runners.train(
+            fitting.title, training.run, steps=training.steps, batch=self.training.batch_size
+        )
+        return training.result()
+
+    def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
+        with torch.device("meta"):  # spares drawing weights that would be overwritten
+            network = self.build(classes)
+        tensors = {name: torch.tensor(state[name]) for name in network.state_dict()}
+        network.load_state_dict(tensors, assign=True)
+        return partial(self.score, hardware.place(network.float().eval(), device), device)
+
+    @torch.inference_mode()
+    def score(
+        self, network: nn.Module, device: str, clips: Iterable[ClipFeatures], *, every: int = 1
+    ) -> np.ndarray:
+        """(clips, classes) logits, each the mean over `every`-th view."""
+        counts: list[int] = []
+
+        def examples() -> Iterator[Inputs]:
+            for clip in clips:
+                count = self.views(clip)
+                views = range(count // 2 % every, count, every)
+                counts.append(len(views))
+                yield from (self.example(clip, view, None) for view in views)
+
+        outputs, remaining = [], examples()
+        while batch := list(islice(remaining, _SCORING_BATCH)):
+            with hardware.mixed_precision(device):
+                outputs.append(network(*self.collate(batch, device)).float().cpu())
+        return torch.stack([views.mean(0) for views in torch.cat(outputs).split(counts)]).numpy()
+
+    @staticmethod
+    def collate(examples: Sequence[Inputs], device: str) -> list[torch.Tensor]:
+        return [torch.from_numpy(np.stack(part)).to(device) for part in zip(*examples, strict=True)]
