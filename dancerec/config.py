@@ -92,8 +92,9 @@ class VisionSettings(TrainingSettings):
     batch_size: Annotated[int, Field(ge=2)] = 16
     learning_rate: PositiveFloat = 3e-4
     pretrained_rate_factor: PositiveFloat = 0.1
-    size: Pixels = 160
-    motion_size: Pixels = 112
+    size: Pixels = 224
+    motion_size: Pixels = 96
+    tower_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     tune_from: Layer = "Mixed_5d"
     freeze_batch_norm: bool = True
 
@@ -104,6 +105,7 @@ class AudioSettings(TrainingSettings):
     batch_size: Annotated[int, Field(ge=2)] = 8
     learning_rate: PositiveFloat = 0.005
     seconds: Annotated[float, Field(ge=0.5, le=600)] = 8.0
+    crop_seconds: Annotated[float, Field(ge=0.5, le=600)] = 3.0
 
 
 class FusionSettings(Section):
@@ -173,7 +175,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "flow": {"size": 96},
         "pose": {"size": 240, "detector_size": 224, "people": 2},
         "vision": {"size": 75, "motion_size": 75, "epochs": 6, "min_steps": 30, "batch_size": 8},
-        "audio": {"seconds": 2.0, "epochs": 10, "min_steps": 50},
+        "audio": {"seconds": 3.0, "crop_seconds": 1.5, "epochs": 10, "min_steps": 50},
     },
     "paper": {
         "chunks": {"count": 64, "rate": None},
@@ -190,9 +192,11 @@ PRESETS: dict[str, dict[str, Any]] = {
             "pretrained_rate_factor": 1.0,
             "weight_decay": 5e-4,
             "label_smoothing": 0.0,
+            "tower_dropout": 0.0,
             "freeze_batch_norm": False,
         },
-        "audio": {"epochs": 100, "batch_size": 32, "label_smoothing": 0.0},
+        "mel": {"max_seconds": 8.0},
+        "audio": {"epochs": 100, "batch_size": 32, "crop_seconds": 8.0, "label_smoothing": 0.0},
         "fusion": {"method": "svm", "members": 1},
     },
 }

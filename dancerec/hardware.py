@@ -1,5 +1,7 @@
 """The fastest numeric format that a device computes in natively."""
 
+import ctypes
+import platform
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -26,6 +28,17 @@ def mixed_precision(device: str) -> AbstractContextManager[Any]:
 
 def place(network: torch.nn.Module, device: str) -> torch.nn.Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each large tensor to the kernel, only to fault it in again.
+
+    That is half of a BBNN training step on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def use_threads(count: int) -> None:

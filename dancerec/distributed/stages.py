@@ -56,6 +56,7 @@ def run(batches: Sequence[Any], stages: Sequence[Stage], needs: Needs) -> Iterat
 
 class _Actor:
     def __init__(self, work: Work, device: str, needs: Needs) -> None:
+        hardware.keep_freed_memory()
         hardware.use_threads(1)
         self._work, self._device = work, device
         self._unchecked: Needs | None = needs

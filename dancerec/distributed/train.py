@@ -65,6 +65,7 @@ def _work(
 ) -> None:
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
+    hardware.keep_freed_memory()
     hardware.use_threads(max(workers.cpus, 1))
     device = str(ray.train.torch.get_device()) if workers.device == "cuda" else "cpu"
     if size > 1:

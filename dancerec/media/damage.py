@@ -51,4 +51,6 @@ def why_unopenable(file: BinaryIO) -> str:
         return "is a Git LFS pointer: run `git lfs pull`"
     if head[4:8] in _MP4_STARTS:
         return f"has no MP4 index, so its download or recording was cut short: {AGAIN}"
+    if head.startswith((b"\x1aE\xdf\xa3", b"RIFF", b"fLaC", b"OggS", b"ID3")):
+        return f"is cut short or damaged in its header: {AGAIN}"
     return "is not video or sound in a known format: convert it to MP4"

@@ -12,11 +12,15 @@ def decode_from(stream: Any, seconds: float) -> Iterator[Any]:
     container = stream.container
     first = (stream.start_time or 0) * stream.time_base
     # Containers without an index seek loosely, so go further back until the landing is early.
-    for margin in (0, 2, 30, seconds - first + 60):
-        container.seek(int((seconds - margin) / stream.time_base + 0.5), stream=stream)
+    margins = (0, 2, 30, seconds - first + 60)
+    for margin in margins:
+        try:
+            container.seek(round((seconds - margin) / stream.time_base), stream=stream)
+        except av.FFmpegError:  # others refuse to go before their start
+            container.seek(stream.start_time or 0, stream=stream)
         frames = _decode(stream)
         frame = next(frames, None)
-        if frame and (frame.time <= seconds + 1e-3 or margin > 30):
+        if frame and (frame.time <= max(seconds, first) + 1e-3 or margin == margins[-1]):
             yield frame
             yield from frames
             return

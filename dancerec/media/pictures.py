@@ -8,10 +8,9 @@ import av
 import numpy as np
 
 from dancerec.errors import ClipError
-from dancerec.media import damage
+from dancerec.media import damage, hdr
 from dancerec.media.packets import decode_from
 
-_HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _LONGEST_HOLE_SECONDS = 0.5
 
 
@@ -50,7 +49,7 @@ def describe(
         and len(frame_starts) == packets > 1
         and steps.max() < 1.5 * steps.min()
         and not frame.interlaced_frame
-        and frame.color_trc not in _HDR_TRANSFERS
+        and not _is_hdr(frame)
     )
     return Video(
         stream.index, width, height, turns, frame_starts, np.unique(keyframes), suits_decord
@@ -99,6 +98,10 @@ def read_with_pyav(
     return images
 
 
+def _is_hdr(frame: av.VideoFrame) -> bool:
+    return frame.color_trc in (hdr.PQ, hdr.HLG)
+
+
 class _Converter:
     """A decoded frame -> upright sRGB of one size."""
 
@@ -108,18 +111,18 @@ class _Converter:
         self._graphs: dict[tuple[Any, ...], av.filter.Graph] = {}
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        kind = (frame.width, frame.height, frame.format.name, frame.interlaced_frame)
+        kind = (frame.width, frame.height, frame.format.name, frame.interlaced_frame, _is_hdr(frame))
         if kind not in self._graphs:  # calls and broadcasts change size midway
             self._graphs[kind] = self._build(frame)
         self._graphs[kind].vpush(frame)
-        return np.rot90(self._graphs[kind].vpull().to_ndarray(), self._quarter_turns)
+        image = np.rot90(self._graphs[kind].vpull().to_ndarray(), self._quarter_turns)
+        return hdr.to_srgb(image, frame.color_trc) if _is_hdr(frame) else image
 
     def _build(self, frame: av.VideoFrame) -> av.filter.Graph:
         scale = "w={}:h={}:flags=bicubic".format(*self._size)
-        if frame.color_trc in _HDR_TRANSFERS:
-            scale += ":out_transfer=bt709:out_primaries=bt709:intent=perceptual"
+        pixels = "rgb48le" if _is_hdr(frame) else "rgb24"
         filters = [("field", "top")] if frame.interlaced_frame else []
-        filters += [("scale", scale), ("format", "rgb24"), ("buffersink", "")]
+        filters += [("scale", scale), ("format", pixels), ("buffersink", "")]
         graph = av.filter.Graph()
         graph.threads = 1
         source = graph.add_buffer(

@@ -119,8 +119,9 @@ class Recording:
     def _refuse_if_cut(self, container: Any, tracks: dict[int, _Track], complaints: str) -> None:
         promised = (container.duration or 0) / av.time_base
         end = max([0, *(track.end for track in tracks.values())])
+        slack = 0.02 if container.format.name in ("flac", "mp3") else 0.5  # those count samples
         is_short = (
-            end < promised - 0.5
+            end < promised - slack
             and len(tracks) == len(container.streams)  # other tracks may outlast ours
             and "Estimating duration" not in complaints  # a guess from the bit rate
             and "mp4" not in container.format.name  # may hold its last frame; its boxes tell

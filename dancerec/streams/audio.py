@@ -71,28 +71,26 @@ class Audio(NetworkStream):
     def training(self) -> AudioSettings:
         return self.settings.audio
 
-    @property
-    def columns(self) -> int:
-        return 1 + int(self.training.seconds * SAMPLE_RATE / HOP)
-
     def build(self, classes: int) -> Bbnn:
         return Bbnn(classes)
 
     def views(self, clip: ClipFeatures) -> int:
         assert clip["mel"]
-        return max(math.ceil(clip["mel"]["levels"].shape[1] / self.columns - 0.3), 1)
+        return max(math.ceil(clip["mel"]["levels"].shape[1] / _columns(self.training.seconds) - 0.3), 1)
 
     def example(self, clip: ClipFeatures, view: int, rng: np.random.Generator | None) -> Inputs:
         """(bands, columns) float32. Never stretched in time, since tempo tells dances apart."""
         assert clip["mel"]
         levels = clip["mel"]["levels"]
         length = levels.shape[1]
-        spare = max(length - self.columns, 0)
+        # The network ends in a global average, so it can learn from crops shorter than a view.
+        columns = _columns(self.training.crop_seconds if rng else self.training.seconds)
+        spare = max(length - columns, 0)
         start = spare * (2 * view + 1) // (2 * self.views(clip))
         if rng:
-            start = int(rng.integers(spare + 1 if length >= self.columns else length))
+            start = int(rng.integers(spare + 1 if length >= columns else length))
         # A short clip is looped: padding would let the network learn clips' lengths.
-        window = levels.take(range(start, start + self.columns), axis=1, mode="wrap")
+        window = levels.take(range(start, start + columns), axis=1, mode="wrap")
         window = window.astype(np.float32)
         if rng:
             bass, treble = rng.uniform(-15, 15, 2)  # up to 5 dB
@@ -101,3 +99,7 @@ class Audio(NetworkStream):
                 width = rng.integers(len(axis) // 10 + 1)
                 axis[rng.integers(len(axis) - width + 1) :][:width] = window.mean()
         return (window,)
+
+
+def _columns(seconds: float) -> int:
+    return 1 + int(seconds * SAMPLE_RATE / HOP)

@@ -17,6 +17,7 @@ from dancerec.streams.network import Inputs, NetworkStream
 
 TOWER_WIDTH = 1000
 JOINT_WIDTH = 2048
+FRAME_FOCUS = 0.75
 
 
 class Tower(nn.Module):
@@ -47,16 +48,19 @@ class Tower(nn.Module):
                 module.eval()
         return self
 
-    def load_imagenet(self, imagenet: dict[str, torch.Tensor]) -> None:
+    def load_imagenet(self, imagenet: dict[str, torch.Tensor], *, focus: float) -> None:
         """Red starts from a chunk's first third, green from its second and blue from its last.
 
         A still scene then looks as it did to ImageNet, and motion as coloured fringes whose order
         is the frames' order. Tiling the kernel, as the paper does, would see only the mean frame.
+        A share `focus` of the kernel goes to the middle frame instead, which keeps detail sharp.
         """
         first, own = "Conv2d_1a_3x3.conv.weight", self.inception.state_dict()
         frames = own[first].shape[1] // 3
         share = nn.functional.one_hot(torch.arange(frames) * 3 // frames).float()  # (frames, 3)
-        kernel = imagenet[first][:, None] * (share / share.sum(0))[..., None, None]
+        share *= (1 - focus) / share.sum(0)
+        share[frames // 2] += focus
+        kernel = imagenet[first][:, None] * share[..., None, None]
         pretrained = {name: imagenet[name] for name in own if not name.startswith("fc.")}
         self.inception.load_state_dict(own | pretrained | {first: kernel.flatten(1, 2)})
 
@@ -65,6 +69,8 @@ class ThreeStreamInception(nn.Module):
     def __init__(self, classes: int, frames: int, settings: VisionSettings) -> None:
         super().__init__()
         self.towers = nn.ModuleDict({name: Tower(frames, settings) for name in Vision.reads})
+        # Silences whole towers at random, so that the head cannot lean on one that memorises.
+        self.tower_dropout = nn.Dropout1d(settings.tower_dropout)
         self.joint = nn.Sequential(
             nn.Linear(len(self.towers) * TOWER_WIDTH, JOINT_WIDTH),
             nn.ReLU(),
@@ -73,7 +79,7 @@ class ThreeStreamInception(nn.Module):
 
     def forward(self, *chunks: torch.Tensor) -> torch.Tensor:
         outputs = [tower(chunk) for tower, chunk in zip(self.towers.values(), chunks, strict=True)]
-        return self.joint(torch.cat(outputs, dim=1))
+        return self.joint(self.tower_dropout(torch.stack(outputs, dim=1)).flatten(1))
 
 
 class Vision(NetworkStream):
@@ -89,8 +95,8 @@ class Vision(NetworkStream):
 
     def prepare(self, network: Any) -> list[dict[str, Any]]:
         imagenet = safetensors.torch.load_file(weights.fetch(self.weights[0]) / "model.safetensors")
-        for tower in network.towers.values():
-            tower.load_imagenet(imagenet)
+        for name, tower in network.towers.items():
+            tower.load_imagenet(imagenet, focus=FRAME_FOCUS if name == "frames" else 0)
         new, pretrained = [], []
         for name, parameter in network.named_parameters():
             if name.startswith("joint.") or ".fc." in name:

@@ -1,0 +1,24 @@
+"""Running dancerec as a user does."""
+
+import csv
+import json
+import subprocess
+import sys
+
+from dancerec import storage
+
+
+def dancerec(*arguments, status=0, before=(), python=()):
+    command = [*before, sys.executable, *python, "-m", "dancerec", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def json_lines(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def rows(location):
+    return list(csv.DictReader(storage.read_text(str(location)).splitlines()))

@@ -1,0 +1,78 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from dancerec import storage, weights
+from tests import servers
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+# No test may reach a real account, or a cluster that happens to be running.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(servers.AWS_ENVIRONMENT, RAY_ADDRESS="local")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real clips and published lists."""
+    if "DANCEREC_TEST_DATA" not in os.environ:
+        pytest.skip("DANCEREC_TEST_DATA does not name the real data")
+    return Path(os.environ["DANCEREC_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("s3")) as port:
+        os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{port}"
+        storage.s3.client.cache_clear()
+        storage.s3.client().create_bucket(Bucket="tests")
+        yield port
+
+
+@pytest.fixture
+def s3(s3_server):
+    """An empty folder on S3."""
+    return f"s3://tests/{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(scope="session")
+def random_gpu_weights(tmp_path_factory):
+    """A weights folder with the real small models, and random ones for RAFT and Keypoint R-CNN."""
+    import torch
+    from torchvision.models import detection, optical_flow
+
+    folder = tmp_path_factory.mktemp("weights")
+    for name in ("inception-v3", "detr-resnet-50", "blazepose.tflite"):
+        (folder / name).symlink_to(weights.fetch(name))
+    torch.manual_seed(0)
+    torch.save(optical_flow.raft_large().state_dict(), folder / "raft-large.pth")
+    rcnn = detection.keypointrcnn_resnet50_fpn(weights_backbone=None).state_dict()
+    rcnn["roi_heads.box_predictor.cls_score.bias"][1] = 1e4  # so that it finds people
+    for name in rcnn:
+        if name.endswith("bn3.weight"):
+            rcnn[name].zero_()  # or activations overflow, since its batch norm is frozen
+    torch.save(rcnn, folder / "keypoint-rcnn.pth")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DANCEREC_WEIGHTS", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(s3_server, random_gpu_weights):
+    """One real cluster for all tests, with two CPUs and two GPUs that are only logical."""
+    from dancerec.distributed.connection import private_cluster
+
+    with private_cluster(num_cpus=2, num_gpus=2):
+        yield

@@ -1,0 +1,24 @@
+"""Features made up by a test, put in a real store."""
+
+import numpy as np
+
+from dancerec.store import Store, Stored, Writer
+from dancerec.streams.base import Examples
+
+
+def stored_examples(folder, clips, labels, name="train"):
+    keys = [f"{name}-{number}" for number in range(len(clips))]
+    tables = {feature: Store(str(folder)).table(feature, "made up") for feature in clips[0]}
+    writer = Writer(tables, keys)
+    for key, clip in zip(keys, clips, strict=True):
+        writer.add(key, key, clip)
+    writer.commit()
+    return Examples(Stored.find(keys, tables), np.array(labels), np.arange(len(clips)))
+
+
+def tones(folder, count, name="train"):
+    """Spectrograms with broad stripes in one class and thin ones in the other."""
+    rng, labels = np.random.default_rng(len(name)), np.arange(count) % 2
+    stripes = [np.arange(128)[:, None] // (8, 1)[label] % 2 * 150 for label in labels]
+    clips = [{"mel": {"levels": (s + rng.integers(0, 100, (128, 30))).astype("u1")}} for s in stripes]
+    return stored_examples(folder, clips, labels, name)

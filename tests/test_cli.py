@@ -1,0 +1,54 @@
+import re
+import shutil
+
+import pytest
+
+from tests import files
+from tests.commands import dancerec, json_lines
+from tests.test_corpus import touch
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    paths = files.dances(folder, 4)
+    shutil.copy(paths[0], folder / "wave/copy.mp4")
+    files.write(folder / "kick/\x1b[31m[bold]mute.mp4", audio=None)
+    (folder / "kick/page.mp4").write_text("<html>")
+    return folder
+
+
+def test_check_answers_for_each_file(corpus):
+    lines = {line.pop("path").rpartition("/")[2]: line for line in json_lines(dancerec("check", corpus, "--json", status=1))}
+    assert "web page" in lines.pop("page.mp4")["error"]
+    assert lines["copy.mp4"] == lines["00.mp4"]  # in one group and one split
+    assert {line["split"] for line in lines.values()} == {"train", "val", "test"}
+    assert lines["01.mp4"].items() >= {
+        "label": "kick", "seconds": 3, "width": 320, "height": 240, "has_audio": True,
+    }.items()  # fmt: skip
+
+
+def test_check_shows_a_person_the_corpus(corpus):
+    shown = dancerec("check", corpus, status=1).stdout
+    assert "10 clips in 2 classes and 9 groups" in shown
+    assert f"Without sound: 1\n  {corpus}/kick/\\x1b[31m[bold]mute.mp4" in shown
+    assert "Broken: 1" in shown
+    assert re.search(r"00\.mp4 = .*copy\.mp4", shown)
+
+
+def test_help_needs_neither_torch_nor_ray():
+    done = dancerec("--help", python=["-Ximporttime"])
+    assert "predict" in done.stdout
+    assert not re.search(r"\| +(torch|ray)$", done.stderr, re.MULTILINE)
+
+
+def test_a_wrong_call_exits_with_2(corpus, tmp_path):
+    done = dancerec("run", corpus, "--out", tmp_path, "--set", "vison.epochs=3", status=2)
+    assert "Did you mean 'vision.epochs'" in done.stderr
+
+
+def test_a_corpus_that_cannot_work_stops_before_ray_starts(tmp_path):
+    touch(tmp_path, "videos/salsa/a.mp4", "videos/salsa/b.mp4", "videos/tango/c.mp4")
+    done = dancerec("run", tmp_path / "videos", "--out", tmp_path / "out", status=1)
+    assert "Add clips" in done.stderr
+    assert "Ray" not in done.stderr

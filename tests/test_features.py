@@ -1,0 +1,78 @@
+import cv2
+import numpy as np
+import pytest
+
+from dancerec import weights
+from dancerec.config import load_settings
+from dancerec.errors import DancerecError
+from dancerec.features import make_features
+from dancerec.features.extractor import Extractor
+from dancerec.features.flow import colour
+from dancerec.features.frames import decompress
+from dancerec.features.pose import draw_skeletons
+from tests import files
+
+TEXTURE = cv2.resize(np.random.default_rng(0).integers(0, 255, (27, 120, 3), "u1"), (480, 108))
+
+
+def extract(path, names, *assignments, preset=None):
+    features = make_features(names, load_settings(preset=preset, assignments=assignments))
+    return Extractor(features, device="cpu", timeout_seconds=60).extract(files.source(path)).features
+
+
+@pytest.mark.parametrize("rate", [10, 30, 60])
+def test_flow_shows_speed_whatever_the_frame_rate(rate, tmp_path):
+    def pan(seconds):
+        shift = np.float32([[1, 0, 40 * seconds - 200], [0, 1, 0]])
+        return cv2.warpAffine(TEXTURE, shift, (192, 108))
+
+    path = files.write(tmp_path / "pan.mp4", rate=rate, draw=pan, audio=None)
+    drawn = np.median(decompress(extract(path, ["flow"])["flow"], 1)[:-1], axis=(1, 2))
+    expected = colour(np.float32([[[40 / 108 / 0.6, 0]]]))[0, 0]
+    assert expected.tolist() == pytest.approx([255, 98, 98], abs=2)  # rightwards is red
+    assert np.abs(drawn - expected).max() < 25
+
+
+def test_stillness_is_white_and_silence_is_missing(tmp_path):
+    path = files.write(tmp_path / "still.mp4", draw=lambda t: TEXTURE, play=lambda t: np.zeros(len(t), "f4"))
+    features = extract(path, ["flow", "mel"])
+    assert np.min(decompress(features["flow"], 0)) > 235
+    assert features["mel"] is None
+
+
+def test_eight_seconds_of_mel_are_128_by_173(tmp_path):
+    path = files.write(tmp_path / "song.wav", seconds=10, video=None, audio="pcm_s16le")
+    features = extract(path, ["frames", "mel"], preset="paper")
+    assert features["frames"] is None
+    assert features["mel"]["levels"].shape == (128, 173)
+    loudest = features["mel"]["levels"].argmax(axis=0)
+    assert loudest[5] < loudest[80] < loudest[-5]  # the tone rises
+
+
+def test_the_gpu_extractors_run(random_gpu_weights, tmp_path):
+    path = files.write(tmp_path / "clip.mp4", seconds=0.2)
+    small = ["chunks.frames=3", "flow.size=80", "pose.detector_size=96", "pose.people=1"]
+    features = extract(path, ["flow", "pose"], *small, preset="paper")
+    np.testing.assert_allclose(features["flow"]["seconds"], np.arange(6).reshape(2, 3) / 30)
+    assert np.shape(decompress(features["flow"], 1)) == (3, 80, 142, 3)
+    keypoints = features["pose"]["keypoints"]
+    assert keypoints.shape == (2, 3, 1, 17, 3)
+    assert 0 <= keypoints.min() < keypoints[..., 2].min() <= keypoints.max() <= 1
+
+
+def test_weights_that_cannot_be_fetched_are_never_made_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("DANCEREC_WEIGHTS", str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    with pytest.raises(DancerecError, match="DANCEREC_WEIGHTS"):
+        weights.fetch("blazepose.tflite")
+    assert not (tmp_path / "blazepose.tflite").exists()
+
+
+def test_three_real_dancers_are_found_upright_and_apart(data):
+    pose = extract(data / "in-the-wild/gangam_style.mp4", ["pose"])["pose"]
+    people = pose["keypoints"][0, 7].astype(float)
+    nose, hips, ankles = people[:, 0], people[:, 11], people[:, 15]
+    assert (nose[:, 1] < hips[:, 1] - 0.15).all()
+    assert (hips[:, 1] < ankles[:, 1] - 0.15).all()
+    assert np.diff(np.sort(hips[:, 0])).min() > 0.1
+    assert 0.02 < draw_skeletons(people, 96, 96).any(axis=2).mean() < 0.4

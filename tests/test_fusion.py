@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.svm import SVC
+
+from dancerec import metrics
+from dancerec.config import Settings
+from dancerec.fusion import fit_fusion
+from dancerec.fusion.svm import Svm, draw_candidates
+
+
+def fuse(scores, labels, groups=None):
+    groups = np.arange(len(labels)) if groups is None else groups
+    settings = Settings().changed({"search.candidates": 15})
+    return fit_fusion(scores, labels, groups, settings, lambda judge, all_: list(map(judge, all_)))
+
+
+def noisy_scores(labels, strengths, seed):
+    signal = np.eye(labels.max() + 1)[labels][:, None] * np.array(strengths)[:, None]
+    return signal + np.random.default_rng(seed).normal(size=signal.shape)
+
+
+def test_candidates_cover_the_papers_ranges():
+    candidates = draw_candidates(500, seed=0)
+    costs, gammas = [c.C for c in candidates], [c.gamma for c in candidates if c.gamma]
+    assert {candidate.kernel for candidate in candidates} == {"rbf", "linear", "poly"}
+    assert 0.01 <= min(costs) < 0.02 < 8 < max(costs) <= 10
+    assert 0.001 <= min(gammas) < 0.002 < 8 < max(gammas) <= 10
+
+
+@given(st.integers(0, 10**6), st.sets(st.integers(0, 5), min_size=2))
+def test_plain_arrays_give_scikit_learns_margins(seed, classes):
+    rng, [candidate], classes = np.random.default_rng(seed), draw_candidates(1, seed), sorted(classes)
+    vectors, labels = rng.normal(size=(30, 4)), np.resize(classes, 30)
+    svc = SVC(kernel=candidate.kernel, gamma=candidate.gamma or 1, decision_function_shape="ovo")
+    svm = Svm.of(candidate, svc.fit(vectors, labels), classes=6)
+    first, second = np.array(classes)[np.array(np.triu_indices(len(classes), 1))]
+    expected = svc.decision_function(vectors).reshape(30, -1) * (-1 if len(classes) == 2 else 1)
+    np.testing.assert_allclose(svm.margins(vectors)[:, first, second], expected, atol=1e-6)
+    np.testing.assert_allclose(svm.probabilities(vectors).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("method", ["weighted", "svm"])
+def test_fusion_beats_its_streams_and_knows_how_sure_it_is(method):
+    labels, unseen = np.arange(300) % 4, np.arange(2000) % 4
+    fusion, _ = fuse(noisy_scores(labels, [1.5, 1.5], 0), labels)
+    scores = noisy_scores(unseen, [1.5, 1.5], 1)
+    probabilities = fusion.probabilities(scores)[method]
+    accuracy = np.mean(probabilities.argmax(axis=1) == unseen)
+    assert accuracy > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.08
+    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
+
+
+def test_the_svm_is_chosen_where_only_it_can_win():
+    labels = np.arange(120) % 3
+    swapped = noisy_scores(np.array([0, 2, 1])[labels], [4], 0)
+    assert fuse(swapped, labels)[0].method == "svm"
+    assert fuse(noisy_scores(labels, [2, 0], 0), labels)[0].method == "weighted"
+
+
+def test_a_missing_stream_leaves_the_answer_to_the_others():
+    labels = np.arange(90) % 3
+    scores = noisy_scores(labels, [8, 0], 0)
+    fusion, _ = fuse(scores, labels)
+    scores[:, 0] = np.nan
+    for probabilities in fusion.probabilities(scores).values():
+        assert (probabilities.argmax(axis=1) == scores[:, 1].argmax(axis=1)).all()
+
+
+def test_folds_shrink_to_the_groups_and_say_so(caplog):
+    labels = np.arange(60) % 2
+    with caplog.at_level("INFO", "dancerec"):
+        _, summary = fuse(noisy_scores(labels, [3], 0), labels, groups=np.arange(60) % 6)
+    assert summary["folds"] == 6
+    assert "too few groups for 10 folds; using 6" in caplog.text
+
+
+def test_figures_on_a_worked_example():
+    figures = metrics.score(list("aaab"), list("aabb"), list("1234"))
+    assert (figures["accuracy"], figures["precision"]) == (0.75, 0.75)
+    assert figures["recall"] == pytest.approx(5 / 6)
+    assert figures["f1"] == pytest.approx({"a": 0.8, "b": 2 / 3})
+
+
+def test_intervals_count_groups_and_not_clips():
+    right = np.arange(139) < 107  # the paper's 77.0%
+    assert metrics.interval(right, range(139)) == pytest.approx([0.69, 0.84], abs=0.01)
+    copies = metrics.interval(right.repeat(10), np.arange(139).repeat(10))
+    assert copies == pytest.approx(metrics.interval(right, range(139)))
+    assert metrics.interval(np.ones(20, bool), range(20)) == pytest.approx([0.84, 1], abs=0.01)

@@ -1,0 +1,98 @@
+import cv2
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from dancerec import weights
+from dancerec.config import Settings, load_settings
+from dancerec.features.frames import compress
+from dancerec.streams.audio import Audio, Bbnn
+from dancerec.streams.base import Team
+from dancerec.streams.training import Training, best_epoch
+from dancerec.streams.vision import Vision
+from tests.examples import stored_examples, tones
+
+
+@pytest.mark.parametrize(("classes", "parameters"), [(16, 185_840), (10, 185_642)])
+def test_bbnn_has_the_published_size(classes, parameters):
+    assert sum(parameter.numel() for parameter in Bbnn(classes).parameters()) == parameters
+
+
+def played_both_ways(folder, count, name):
+    """Pairs of clips that differ only in the order of their frames. Flow and pose are blank."""
+    rng, seconds, clips = np.random.default_rng(len(name)), np.zeros((1, 15)), []
+    blank = {
+        "flow": compress([np.full((15, 75, 75, 3), 255, "u1")], seconds, 80),
+        "pose": {"keypoints": np.zeros((1, 15, 1, 17, 3), "f2")},
+    }
+    for _ in range(count):
+        ground, (x, y), speed = rng.integers(0, 70), rng.integers(12, 28, 2), rng.uniform(2, 3)
+        frames = np.full((15, 75, 75, 3), ground, "u1")
+        for number, frame in enumerate(frames):
+            cv2.circle(frame, (int(x + speed * number), int(y + 20)), 11, (250, 250, 250), -1)
+        clips += [{"frames": compress([f], seconds, 90), **blank} for f in (frames, frames[::-1])]
+    return stored_examples(folder, clips, [0, 1] * count, name)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vision")
+    changes = ["vision.epochs=1", "vision.min_steps=40", "vision.freeze_batch_norm=true"]
+    stream = Vision(load_settings(preset="small", assignments=changes))
+    train = played_both_ways(folder, 16, "train")
+    training = Training(stream, train, train.where(np.zeros(32, bool)), 2, str(folder))
+    training.run(Team())
+    return stream, training.result()
+
+
+def test_the_rgb_tower_sees_which_way_time_runs(tuned, tmp_path):
+    stream, state = tuned
+    unseen = played_both_ways(tmp_path, 15, "unseen")
+    logits = stream.scorer(state, 2, "cpu")([unseen.stored.load(n) for n in range(len(unseen))])
+    assert np.mean(logits.argmax(axis=1) == unseen.labels) >= 0.9
+
+
+def test_only_layers_from_mixed_5d_on_are_tuned(tuned):
+    imagenet = safetensors.torch.load_file(weights.fetch("inception-v3") / "model.safetensors")
+    moved = {}
+    for name, value in tuned[1].items():
+        tower, _, layer = name.partition(".inception.")
+        if layer and layer != "Conv2d_1a_3x3.conv.weight" and not layer.startswith("fc"):
+            same = np.array_equal(value, imagenet[layer].numpy().astype(value.dtype))
+            key = tower, layer.partition(".")[0]
+            moved[key] = moved.get(key, False) or not same
+    assert len(moved) == 3 * 16
+    assert moved == {(tower, layer): "Mixed_5d" <= layer for tower, layer in moved}
+
+
+def test_frozen_layers_keep_their_statistics_in_the_papers_recipe():
+    with torch.device("meta"):
+        tower = Vision(load_settings(preset="paper")).build(2).train().towers["flow"].inception
+    assert not tower.Mixed_5c.branch1x1.bn.training
+    assert tower.Mixed_5d.branch1x1.bn.training
+
+
+def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path):
+    short = {"epochs": 3, "min_steps": 0, "seconds": 1, "crop_seconds": 0.5}
+    stream = Audio(Settings().changed({"audio": short}))
+    train, val = tones(tmp_path, 16), tones(tmp_path, 4, "val")
+    whole, broken = (Training(stream, train, val, 2, str(tmp_path / name)) for name in "ab")
+    steps = []
+
+    def die_in_the_second_epoch(step, remark):
+        steps.append(step)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        broken.run(Team(report=die_in_the_second_epoch))
+    resumed = broken.run(Team(report=die_in_the_second_epoch))
+    assert steps == [1, 2, 3, 3, 4, 5, 6]
+    torch.testing.assert_close(resumed.state_dict(), whole.run(Team()).state_dict())
+    np.testing.assert_allclose(broken.result()["history"], whole.result()["history"], rtol=1e-4)
+
+
+def test_the_best_epoch_is_chosen_on_validation_clips():
+    assert best_epoch([(0.9, 0.7, 0.5), (0.5, 0.6, 0.8), (0.4, 0.5, 0.8), (0.1, 0.4, 0.7)]) == 2
+    assert best_epoch([(0.9, 0, 0), (0.5, 0, 0)]) == 1  # without any, the last
