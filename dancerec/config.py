@@ -87,7 +87,7 @@ class TrainingSettings(Section):
 
 
 class VisionSettings(TrainingSettings):
-    epochs: PositiveInt = 10
+    epochs: PositiveInt = 8
     min_steps: NonNegativeInt = 60
     batch_size: Annotated[int, Field(ge=2)] = 16
     learning_rate: PositiveFloat = 3e-4
@@ -174,7 +174,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "frames": {"size": 96},
         "flow": {"size": 96},
         "pose": {"size": 240, "detector_size": 224, "people": 2},
-        "vision": {"size": 75, "motion_size": 75, "epochs": 6, "min_steps": 30, "batch_size": 8},
+        "vision": {"size": 75, "motion_size": 75, "epochs": 2, "min_steps": 30, "batch_size": 8},
         "audio": {"seconds": 3.0, "crop_seconds": 1.5, "epochs": 10, "min_steps": 50},
     },
     "paper": {

@@ -1,8 +1,8 @@
 """Progress and logs on standard error: a bar on a terminal, plain lines anywhere else."""
 
 import logging
+import os
 import re
-import sys
 import time
 from types import TracebackType
 from typing import Self
@@ -10,9 +10,12 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+from dancerec.descriptors import STDERR
+
 log = logging.getLogger(__name__)
-# The real stream: while Ray runs, `sys.stderr` leads to its log file.
-console = Console(file=sys.__stderr__, markup=False, emoji=False, highlight=False, soft_wrap=True)
+# A copy of standard error, which itself leads to Ray's log file while Ray runs.
+_stderr = os.fdopen(os.dup(STDERR), "w", errors="backslashreplace")
+console = Console(file=_stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 _LINE_EVERY_SECONDS = 20
 

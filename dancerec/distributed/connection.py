@@ -7,7 +7,7 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -15,8 +15,10 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 from ray._private.utils import read_ray_address
+from ray.train import TrainingFailedError
 
 from dancerec import storage
+from dancerec.descriptors import STDERR, STDOUT, redirected
 from dancerec.errors import DancerecError, StorageError
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ def connect(log_location: str) -> Iterator[None]:
                 address = _find_cluster()
                 stack.enter_context(_joined(address) if address else private_cluster())
             yield
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, TrainingFailedError) as error:
             print(error)
             last_line = str(error).strip().rpartition("\n")[2]
             raise DancerecError(
@@ -111,7 +113,7 @@ def _chatter_to(location: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "ray.log") if storage.is_s3(location) else Path(location)
         try:
-            with path.open("w", buffering=1) as file, redirect_stdout(file), redirect_stderr(file):
+            with redirected(STDOUT, STDERR, to=path):
                 yield
         finally:
             if storage.is_s3(location):

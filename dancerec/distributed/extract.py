@@ -130,11 +130,12 @@ def extract(
     if not orders:
         return total
     ordered = {name for order in orders for name in order.features}
-    wants_gpu = work.reader or any(work.features[name].wants_gpu for name in ordered)
-    if wants_gpu and capacity.uses_gpus:
+    sends_frames = any(work.features[name].wants_gpu for name in ordered)
+    if (sends_frames or work.reader) and capacity.uses_gpus:
         gpus = capacity.gpu_pool()
         decoders = capacity.cpu_pool(beside=gpus)
-        pools = [stages.Stage(work.begin, decoders), stages.Stage(work.finish, gpus)]
+        clips_a_call = 2 if sends_frames else 32  # a clip's decoded frames are hundreds of MB
+        pools = [stages.Stage(work.begin, decoders), stages.Stage(work.finish, gpus, clips_a_call)]
     else:
         pools = [stages.Stage(work.whole, capacity.cpu_pool())]
     # Stretches of one recording come together, so that it is opened once for them.

@@ -12,7 +12,7 @@ from dancerec.distributed.capacity import Workers
 from dancerec.distributed.preflight import Needs
 from dancerec.errors import DancerecError
 
-# Takes the items of one block and the actor's device. Each actor has a copy, and keeps it.
+# Takes some items and the actor's device. Each actor has a copy, and keeps it.
 Work = Callable[[list[Any], str], Iterable[Any]]
 
 _RETRIES = 10  # enough for a night of lost nodes, but a batch that kills its actor ends the job
@@ -21,6 +21,7 @@ _RETRIES = 10  # enough for a night of lost nodes, but a batch that kills its ac
 class Stage(NamedTuple):
     work: Work
     workers: Workers
+    items_a_call: int = 1
 
 
 def batch_size(clips: int, workers: Workers) -> int:
@@ -33,12 +34,12 @@ def run(batches: Sequence[Any], stages: Sequence[Stage], needs: Needs) -> Iterat
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     dataset: ray.data.Dataset = ray.data.from_arrow([_block(batch) for batch in batches])
-    for work, workers in stages:
+    for work, workers, items_a_call in stages:
         least, most, cpus, gpus, device = workers.at_most(len(batches))
         dataset = dataset.map_batches(
             _Actor,
             fn_constructor_args=(work, device, needs),
-            batch_size=None,
+            batch_size=items_a_call,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
                 min_size=least, max_size=most, max_tasks_in_flight_per_actor=2

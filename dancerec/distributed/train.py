@@ -2,16 +2,20 @@
 
 import logging
 import signal
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from queue import Empty
+from typing import Any
 
 import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch.config import _TorchBackend
 from ray.util.queue import Queue
 
 from dancerec import hardware, storage
@@ -41,9 +45,10 @@ def train(
     run_folder = storage.join(folder, f"train-{uuid.uuid4().hex[:12]}")
 
     size: Any = workers.most if workers.least == workers.most else (workers.least, workers.most)
+    config_type = _OneMachineConfig if ray.util.get_node_ip_address() == "127.0.0.1" else TorchConfig
     trainer = TorchTrainer(
         lambda: _work(title, loop, workers, needs, news),
-        torch_config=TorchConfig(backend="nccl" if workers.device == "cuda" else "gloo"),
+        torch_config=config_type(backend="nccl" if workers.device == "cuda" else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=size,
             use_gpu=bool(workers.gpus),
@@ -60,6 +65,27 @@ def train(
     storage.remove(run_folder)
 
 
+class _OneMachineBackend(_TorchBackend):
+    """Workers meet at a file. Torch's TCP store would listen on every interface, and ask DNS."""
+
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        size = len(worker_group)
+        meeting = Path(tempfile.gettempdir(), f"dancerec-{uuid.uuid4().hex}").as_uri()
+
+        def join(rank: int) -> None:
+            torch.distributed.init_process_group(
+                backend_config.backend, meeting, world_size=size, rank=rank
+            )
+
+        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(size)])
+
+
+class _OneMachineConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[_OneMachineBackend]:
+        return _OneMachineBackend
+
+
 def _work(
     title: str, loop: Callable[[Team], object], workers: Workers, needs: Needs, news: Queue
 ) -> None:
@@ -67,7 +93,10 @@ def _work(
     rank, size = context.get_world_rank(), context.get_world_size()
     hardware.keep_freed_memory()
     hardware.use_threads(max(workers.cpus, 1))
-    device = str(ray.train.torch.get_device()) if workers.device == "cuda" else "cpu"
+    device = workers.device
+    if device == "cuda":
+        device = str(ray.train.torch.get_device())
+        torch.cuda.set_device(device)
     if size > 1:
         nodes = [ray.get_runtime_context().get_node_id()] * size
         torch.distributed.all_gather_object(nodes, nodes[0])

@@ -1,8 +1,6 @@
 """Finding people with DETR, and following their joints with BlazePose."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +10,7 @@ import torch
 from scipy.special import expit
 
 from dancerec import hardware
+from dancerec.descriptors import STDERR, redirected
 
 _PERSON = 1  # among COCO's classes
 _CROP_PIXELS = 256
@@ -68,7 +67,7 @@ class PoseTracker:
     def __init__(self, model: Path) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
-        with _without_stderr():  # LiteRT announces itself there, from C++
+        with redirected(STDERR, to=os.devnull):  # LiteRT announces itself there, from C++
             self._model = Interpreter(str(model), num_threads=torch.get_num_threads())
             self._model.allocate_tensors()
         self._input = self._model.get_input_details()[0]["index"]
@@ -136,15 +135,3 @@ class PoseTracker:
 def _same_body(a: np.ndarray, b: np.ndarray) -> bool:
     extent = np.ptp(a[:, :2], axis=0).max()
     return bool(np.median(np.linalg.norm(a[:, :2] - b[:, :2], axis=1)) < 0.06 * extent)
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    saved = os.dup(2)
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
