@@ -100,10 +100,11 @@ class VisionSettings(TrainingSettings):
 
 
 class AudioSettings(TrainingSettings):
-    epochs: PositiveInt = 20
+    epochs: PositiveInt = 30
     min_steps: NonNegativeInt = 120
     batch_size: Annotated[int, Field(ge=2)] = 8
     learning_rate: PositiveFloat = 0.005
+    bands: Annotated[int, Field(ge=8, le=128)] = 84
     seconds: Annotated[float, Field(ge=0.5, le=600)] = 8.0
     crop_seconds: Annotated[float, Field(ge=0.5, le=600)] = 3.0
 
@@ -196,7 +197,13 @@ PRESETS: dict[str, dict[str, Any]] = {
             "freeze_batch_norm": False,
         },
         "mel": {"max_seconds": 8.0},
-        "audio": {"epochs": 100, "batch_size": 32, "crop_seconds": 8.0, "label_smoothing": 0.0},
+        "audio": {
+            "epochs": 100,
+            "batch_size": 32,
+            "bands": 128,
+            "crop_seconds": 8.0,
+            "label_smoothing": 0.0,
+        },
         "fusion": {"method": "svm", "members": 1},
     },
 }

@@ -20,5 +20,7 @@ def tones(folder, count, name="train"):
     """Spectrograms with broad stripes in one class and thin ones in the other."""
     rng, labels = np.random.default_rng(len(name)), np.arange(count) % 2
     stripes = [np.arange(128)[:, None] // (8, 1)[label] % 2 * 150 for label in labels]
-    clips = [{"mel": {"levels": (s + rng.integers(0, 100, (128, 30))).astype("u1")}} for s in stripes]
+    clips = [
+        {"mel": {"levels": (s + rng.integers(0, 100, (128, 30))).astype("u1")}} for s in stripes
+    ]
     return stored_examples(folder, clips, labels, name)

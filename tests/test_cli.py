@@ -19,7 +19,10 @@ def corpus(tmp_path_factory):
 
 
 def test_check_answers_for_each_file(corpus):
-    lines = {line.pop("path").rpartition("/")[2]: line for line in json_lines(dancerec("check", corpus, "--json", status=1))}
+    lines = {
+        line.pop("path").rpartition("/")[2]: line
+        for line in json_lines(dancerec("check", corpus, "--json", status=1))
+    }
     assert "web page" in lines.pop("page.mp4")["error"]
     assert lines["copy.mp4"] == lines["00.mp4"]  # in one group and one split
     assert {line["split"] for line in lines.values()} == {"train", "val", "test"}

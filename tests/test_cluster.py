@@ -55,22 +55,33 @@ def on_s3(ray_cluster):
     """A run whose corpus, store and results are all on S3."""
     root = "s3://tests/whole-job"
     files.dances(f"{root}/corpus", 6)
-    metrics = pipeline.run(f"{root}/corpus", out=f"{root}/out", store=f"{root}/store", settings=SOUND_ONLY)
+    metrics = pipeline.run(
+        f"{root}/corpus", out=f"{root}/out", store=f"{root}/store", settings=SOUND_ONLY
+    )
     return root, metrics
 
 
 def test_a_job_runs_from_s3_to_s3(on_s3):
     root, metrics = on_s3
     assert metrics["test"]["model"]["accuracy"] == 1
-    assert Recognizer.load(f"{root}/out/model").predict(f"{root}/corpus/kick/01.mp4").label == "kick"
-    assert {file.location.split("/")[5][:4] for file in storage.walk(f"{root}/store")} == {"form", "mel-"}
+    assert (
+        Recognizer.load(f"{root}/out/model").predict(f"{root}/corpus/kick/01.mp4").label == "kick"
+    )
+    assert {file.location.split("/")[5][:4] for file in storage.walk(f"{root}/store")} == {
+        "form",
+        "mel-",
+    }
     for name in ("config.yaml", "ray.log", "metrics.json"):
-        assert servers.AWS_ENVIRONMENT["AWS_SECRET_ACCESS_KEY"] not in storage.read_text(f"{root}/out/{name}")
+        assert servers.AWS_ENVIRONMENT["AWS_SECRET_ACCESS_KEY"] not in storage.read_text(
+            f"{root}/out/{name}"
+        )
 
 
 def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
     def label(model=f"{on_s3[0]}/out/model"):
-        counts = pipeline.label(model, f"{tmp_path}/archive", out=f"{tmp_path}/out", settings=SOUND_ONLY)["clips"]
+        counts = pipeline.label(
+            model, f"{tmp_path}/archive", out=f"{tmp_path}/out", settings=SOUND_ONLY
+        )["clips"]
         labels = [row["predicted"] for row in rows(tmp_path / "out/predictions.csv")]
         return counts["extracted"], counts["reused"], counts["failed"], labels
 
@@ -90,18 +101,26 @@ def test_a_new_model_labels_from_the_store_without_decoding(on_s3, tmp_path):
     replace(model, classes=["KICK", "WAVE"]).save(f"{tmp_path}/retrained")
     for location, spell in ((f"{root}/out/model", str.lower), (f"{tmp_path}/retrained", str.upper)):
         metrics = pipeline.label(
-            location, f"{root}/corpus", out=f"{tmp_path}/out", store=f"{root}/store", settings=SOUND_ONLY
+            location,
+            f"{root}/corpus",
+            out=f"{tmp_path}/out",
+            store=f"{root}/store",
+            settings=SOUND_ONLY,
         )
         assert (metrics["clips"]["extracted"], metrics["clips"]["reused"]) == (0, 12)
         predictions = rows(tmp_path / "out/predictions.csv")
-        assert [row["predicted"] for row in predictions] == [spell(row["label"]) for row in predictions]
+        assert [row["predicted"] for row in predictions] == [
+            spell(row["label"]) for row in predictions
+        ]
     assert len(list((tmp_path / "out/work").glob("results-*"))) == 2
 
 
 def test_a_pilot_projects_the_whole_corpus(on_s3, tmp_path):
     settings = SOUND_ONLY.changed({"resources.extract_workers": 1})
     metrics = pipeline.extract(f"{on_s3[0]}/corpus", out=str(tmp_path), settings=settings, sample=4)
-    whole = sum(f.size for f in storage.walk(f"{on_s3[0]}/store") if f.location.endswith(".parquet"))
+    whole = sum(
+        f.size for f in storage.walk(f"{on_s3[0]}/store") if f.location.endswith(".parquet")
+    )
     assert (metrics["clips"]["extracted"], metrics["pilot"]["corpus_clips"]) == (4, 12)
     assert metrics["pilot"]["bytes"] == pytest.approx(whole, rel=0.2)
     assert metrics["pilot"]["hours"] == metrics["pilot"]["cpu_hours"] > 0
@@ -140,7 +159,13 @@ def test_gpu_features_run_on_gpu_actors_that_decoders_feed(tmp_path):
     class OnGpu(Placed):
         wants_gpu = True
 
-    small = ["chunks.frames=3", "chunks.count=1", "flow.size=80", "pose.detector_size=96", "pose.people=1"]
+    small = [
+        "chunks.frames=3",
+        "chunks.count=1",
+        "flow.size=80",
+        "pose.detector_size=96",
+        "pose.people=1",
+    ]
     features = streams.features_for(load_settings(preset="paper", assignments=small))
     features |= {"mel": Placed(SOUND_ONLY.mel), "heavy": OnGpu(SOUND_ONLY.mel)}
     source, store = files.source(files.write(tmp_path / "clip.mp4")), Store(f"{tmp_path}/store")
@@ -181,7 +206,9 @@ def test_two_workers_train_as_one_would_even_when_one_is_killed(tmp_path):
     with Cluster.open(ResourceSettings(train_workers=2, cuda=False), out=str(tmp_path)) as cluster:
         cluster.train("Training", loop, steps=together.steps, batch=7)
     first, second = (safetensors.torch.load_file(tmp_path / f"weights-{rank}") for rank in (0, 1))
-    clips, gpus = zip(*(json.loads((tmp_path / f"seen-{r}").read_text()) for r in (0, 1)), strict=True)
+    clips, gpus = zip(
+        *(json.loads((tmp_path / f"seen-{r}").read_text()) for r in (0, 1)), strict=True
+    )
     assert (tmp_path / "died").exists()
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert sorted(clips[0] + clips[1]) == list(range(14))  # the second epoch only, shared out
@@ -193,7 +220,10 @@ def test_two_workers_train_as_one_would_even_when_one_is_killed(tmp_path):
 
 
 def distance(weights, expected):
-    return sum((weights[name] - value).square().sum().item() for name, value in expected.items()) ** 0.5
+    return (
+        sum((weights[name] - value).square().sum().item() for name, value in expected.items())
+        ** 0.5
+    )
 
 
 class Honest(Stream):

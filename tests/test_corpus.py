@@ -126,11 +126,16 @@ def test_split_folders(tmp_path):
 
 def test_a_folder_keeps_the_groups_of_its_own_table(tmp_path):
     touch(tmp_path, "salsa/a.mp4", "salsa/b.mp4", "salsa/new.mp4")
-    (tmp_path / "clips.csv").write_text("path,label,group\nsalsa/a.mp4,salsa,g\nsalsa/b.mp4,salsa,g")
+    (tmp_path / "clips.csv").write_text(
+        "path,label,group\nsalsa/a.mp4,salsa,g\nsalsa/b.mp4,salsa,g"
+    )
     assert [clip.group for clip in read(tmp_path)] == ["g", "g", f"{tmp_path}/salsa/new"]
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1) | st.from_regex(r"'*[=+@-]\w*", fullmatch=True))
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1)
+    | st.from_regex(r"'*[=+@-]\w*", fullmatch=True)
+)
 def test_written_cells_are_never_formulas_and_read_back(tmp_path, text):
     location = str(tmp_path / "out.csv")
     spreadsheet.write(location, ["path", "label"], [["clip", text]])

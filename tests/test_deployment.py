@@ -19,7 +19,9 @@ def load(name):
 
 def test_the_launcher_file_fits_rays_schema_and_hides_the_dashboard():
     launcher = load("cluster/aws.yaml")
-    jsonschema.validate(launcher, json.loads((files("ray") / "autoscaler/ray-schema.json").read_text()))
+    jsonschema.validate(
+        launcher, json.loads((files("ray") / "autoscaler/ray-schema.json").read_text())
+    )
     assert launcher["auth_mode"] == "token"
     assert "--dashboard-host=127.0.0.1" in launcher["head_start_ray_commands"][-1]
 
@@ -38,7 +40,9 @@ def test_the_rayjob_fits_its_crd():
         return schema | {"additionalProperties": False} if "properties" in schema else schema
 
     [crd] = (v for v in load(os.environ["KUBERAY_CRD"])["spec"]["versions"] if v["name"] == "v1")
-    schema = json.loads(json.dumps(crd["schema"]["openAPIV3Schema"]), object_hook=refuse_unknown_keys)
+    schema = json.loads(
+        json.dumps(crd["schema"]["openAPIV3Schema"]), object_hook=refuse_unknown_keys
+    )
     jsonschema.validate(load("cluster/rayjob.yaml"), schema)
 
 
@@ -48,4 +52,6 @@ def test_cfn_lint_passes_the_bucket():
 
 def test_the_job_files_load():
     assert load_settings(job_file=str(ROOT / "jobs/lets-dance.yaml")).published["svm"] == 0.77
-    assert load_settings(job_file=str(ROOT / "jobs/kinetics-dances.yaml")).corpus.classes == ("dance",)
+    assert load_settings(job_file=str(ROOT / "jobs/kinetics-dances.yaml")).corpus.classes == (
+        "dance",
+    )

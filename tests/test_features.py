@@ -17,7 +17,9 @@ TEXTURE = cv2.resize(np.random.default_rng(0).integers(0, 255, (27, 120, 3), "u1
 
 def extract(path, names, *assignments, preset=None):
     features = make_features(names, load_settings(preset=preset, assignments=assignments))
-    return Extractor(features, device="cpu", timeout_seconds=60).extract(files.source(path)).features
+    return (
+        Extractor(features, device="cpu", timeout_seconds=60).extract(files.source(path)).features
+    )
 
 
 @pytest.mark.parametrize("rate", [10, 30, 60])
@@ -34,7 +36,9 @@ def test_flow_shows_speed_whatever_the_frame_rate(rate, tmp_path):
 
 
 def test_stillness_is_white_and_silence_is_missing(tmp_path):
-    path = files.write(tmp_path / "still.mp4", draw=lambda t: TEXTURE, play=lambda t: np.zeros(len(t), "f4"))
+    path = files.write(
+        tmp_path / "still.mp4", draw=lambda t: TEXTURE, play=lambda t: np.zeros(len(t), "f4")
+    )
     features = extract(path, ["flow", "mel"])
     assert np.min(decompress(features["flow"], 0)) > 235
     assert features["mel"] is None

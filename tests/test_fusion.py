@@ -31,7 +31,11 @@ def test_candidates_cover_the_papers_ranges():
 
 @given(st.integers(0, 10**6), st.sets(st.integers(0, 5), min_size=2))
 def test_plain_arrays_give_scikit_learns_margins(seed, classes):
-    rng, [candidate], classes = np.random.default_rng(seed), draw_candidates(1, seed), sorted(classes)
+    rng, [candidate], classes = (
+        np.random.default_rng(seed),
+        draw_candidates(1, seed),
+        sorted(classes),
+    )
     vectors, labels = rng.normal(size=(30, 4)), np.resize(classes, 30)
     svc = SVC(kernel=candidate.kernel, gamma=candidate.gamma or 1, decision_function_shape="ovo")
     svm = Svm.of(candidate, svc.fit(vectors, labels), classes=6)

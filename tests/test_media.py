@@ -255,7 +255,9 @@ def test_a_playlist_opens_nothing(playlist, name, decoder, tmp_path):
 
 
 def test_limits_are_refused(decoder, tmp_path):
-    wide = files.write(tmp_path / "wide.mp4", seconds=0.1, draw=lambda t: np.zeros((16, 8400, 3), "u1"))
+    wide = files.write(
+        tmp_path / "wide.mp4", seconds=0.1, draw=lambda t: np.zeros((16, 8400, 3), "u1")
+    )
     with pytest.raises(ClipError, match="8400x16, over the limit of 8192"):
         decoder.contents(files.source(wide))
     long = files.write(tmp_path / "long.mkv", seconds=30 * 3600, rate=Fraction(1, 1800), audio=None)

@@ -42,14 +42,22 @@ def test_ucf101(tmp_path):
 def test_lets_dance_from_its_published_images(tmp_path):
     name, root = "abcdefghijk_010", tmp_path / "images"
     (tmp_path / "val.csv").write_text(f"latin\t{name}\t31\n")
-    layers = {"rgb": (31, "jpg", 50), "flow_png": (30, "png", 120), "densepose/rgb": (31, "jpg", 200)}
+    layers = {
+        "rgb": (31, "jpg", 50),
+        "flow_png": (30, "png", 120),
+        "densepose/rgb": (31, "jpg", 200),
+    }
     for folder, (count, suffix, grey) in layers.items():
         for number in range(1, count + 1):
             image = cv2.imencode(f".{suffix}", np.full((90, 160, 3), grey + number, "u1"))[1]
-            storage.write_bytes(f"{root}/{folder}/latin/{name}_{number:04d}.{suffix}", image.tobytes())
+            storage.write_bytes(
+                f"{root}/{folder}/latin/{name}_{number:04d}.{suffix}", image.tobytes()
+            )
     files.write(root / f"audio/{name}.wav", seconds=1, video=None, audio="pcm_s16le")
 
-    job = load_settings(job_file=str(JOBS / "lets-dance.yaml"), options={"corpus.videos": str(root)})
+    job = load_settings(
+        job_file=str(JOBS / "lets-dance.yaml"), options={"corpus.videos": str(root)}
+    )
     intake = Intake.of(str(tmp_path), job, str(tmp_path / "out"))
     [clip] = intake.clips
     assert (clip.label, clip.group, clip.split) == ("salsa", "abcdefghijk", "test")
@@ -63,7 +71,9 @@ def test_lets_dance_from_its_published_images(tmp_path):
 
 def test_the_real_lists(data):
     def check(name, *options):
-        return json_lines(dancerec("check", data / "lists" / name, "--no-media", "--json", *options))
+        return json_lines(
+            dancerec("check", data / "lists" / name, "--no-media", "--json", *options)
+        )
 
     assert len(check("kinetics/kinetics-400_val.csv")) == 19_906
     dances = check("kinetics/kinetics-400_val.csv", "--classes", "dance")

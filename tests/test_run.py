@@ -40,7 +40,12 @@ def job(tmp_path_factory):
     trace, out = folder / "trace", folder / "out"
     strace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=connect,sendto", "-o", trace]
     done = dancerec(
-        "run", folder / "clips.csv", "--out", out, *QUICK, before=strace * bool(shutil.which("strace"))
+        "run",
+        folder / "clips.csv",
+        "--out",
+        out,
+        *QUICK,
+        before=strace * bool(shutil.which("strace")),
     )
     metrics = json.loads((out / "metrics.json").read_text())
     predictions = rows(out / "predictions.csv")
@@ -100,12 +105,16 @@ def test_nothing_leaves_the_machine(job):
 def test_predict_agrees_and_never_imports_ray(job):
     asked = [row for row in job.predictions if row["split"] in ("test", "")]
     paths = [job.folder / "empty.mp4", *(row["path"] for row in asked)]
-    done = dancerec("predict", job.out / "model", *paths, "--json", status=1, python=["-Ximporttime"])
+    done = dancerec(
+        "predict", job.out / "model", *paths, "--json", status=1, python=["-Ximporttime"]
+    )
     broken, *answers = json_lines(done)
     assert broken.keys() == {"path", "error"}
     for answer, row in zip(answers, asked, strict=True):
         assert (answer["path"], answer["label"]) == (row["path"], row["predicted"].lstrip("'"))
-        assert max(answer["probabilities"].values()) == pytest.approx(float(row["confidence"]), abs=0.02)
+        assert max(answer["probabilities"].values()) == pytest.approx(
+            float(row["confidence"]), abs=0.02
+        )
         assert sum(answer["probabilities"].values()) == pytest.approx(1)
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
     assert "torch" in imported
@@ -129,12 +138,16 @@ def test_real_copies_of_one_clip_get_the_same_answer(job, data):
     others = ("cut-", "empty", "error", "half", "no-", "sound-only")
     for path in (data / "same-clip").iterdir():
         if not path.name.startswith(others):
-            assert recognizer.predict(path).probabilities == pytest.approx(clean.probabilities, abs=0.1)
+            assert recognizer.predict(path).probabilities == pytest.approx(
+                clean.probabilities, abs=0.1
+            )
 
 
 def test_a_second_run_with_other_test_labels_does_no_work_and_gives_the_same_model(job):
     model = (job.out / "model/model.json").read_text()  # its files are named by their hashes
-    table = [[path, "other" if split == "test" else label, split] for path, label, split in job.table]
+    table = [
+        [path, "other" if split == "test" else label, split] for path, label, split in job.table
+    ]
     spreadsheet.write(str(job.folder / "relabelled.csv"), ["path", "label", "split"], table)
     done = dancerec("run", job.folder / "relabelled.csv", "--out", job.out, *QUICK)
     metrics = json.loads((job.out / "metrics.json").read_text())

@@ -11,7 +11,9 @@ from dancerec.corpus.clip import Clip
 from dancerec.corpus.splits import assign_splits, merge_groups
 from dancerec.errors import DancerecError
 
-group_sizes_by_class = st.lists(st.lists(st.integers(1, 6), min_size=3, max_size=25), min_size=2, max_size=5)
+group_sizes_by_class = st.lists(
+    st.lists(st.integers(1, 6), min_size=3, max_size=25), min_size=2, max_size=5
+)
 
 
 def corpus(group_sizes, split=None):
@@ -69,7 +71,12 @@ def test_two_listed_splits_will_do(held_out):
 def test_copies_and_overlapping_stretches_share_a_group():
     stretches = [(0, 30), (5, 10), (29, 40), (40, 50)]
     clips = [Clip("/show.mp4", group=f"s{a}", start=a, end=b) for a, b in stretches]
-    clips += [Clip("/a.mp4"), Clip("/copy.mp4"), Clip("/b.mp4", group="Ana"), Clip("/c.mp4", group="ana")]
+    clips += [
+        Clip("/a.mp4"),
+        Clip("/copy.mp4"),
+        Clip("/b.mp4", group="Ana"),
+        Clip("/c.mp4", group="ana"),
+    ]
     merge_groups(clips, ["show"] * 4 + ["a", "a", "b", "c"])
     assert [clip.group for clip in clips] == ["s0", "s0", "s0", "s40", "/a", "/a", "Ana", "Ana"]
 

@@ -15,7 +15,9 @@ from tests import files
 def fill(table, keys):
     writer = Writer({"f": table}, keys)
     for key in keys:
-        writer.add(key, f"digest-{key}", {"f": None if key == "mute" else {"x": np.array([len(key)])}})
+        writer.add(
+            key, f"digest-{key}", {"f": None if key == "mute" else {"x": np.array([len(key)])}}
+        )
     writer.commit()
 
 

@@ -60,9 +60,7 @@ def assign_splits(clips: Sequence[Clip], seed: int) -> list[str]:
         listed.add("train")
     if "train" not in listed or listed == {"train"}:
         if listed:
-            remarks.append(
-                f"The corpus lists only {first_few(listed)} clips, so it is split anew"
-            )
+            remarks.append(f"The corpus lists only {first_few(listed)} clips, so it is split anew")
         _check_classes(clips, 3, "clips")
         _deal(clips, ("train", "test", "val"), seed)
         return remarks

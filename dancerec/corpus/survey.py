@@ -26,7 +26,12 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         clip = self.clip
         listed = {"path": clip.path, "label": clip.label, "group": clip.group, "split": clip.split}
-        notable = {"start": clip.start, "end": clip.end, "leaks": clip.leaks or None, "error": self.error}
+        notable = {
+            "start": clip.start,
+            "end": clip.end,
+            "leaks": clip.leaks or None,
+            "error": self.error,
+        }
         return listed | (self.media or {}) | {k: v for k, v in notable.items() if v is not None}
 
 

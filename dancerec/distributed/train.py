@@ -45,7 +45,9 @@ def train(
     run_folder = storage.join(folder, f"train-{uuid.uuid4().hex[:12]}")
 
     size: Any = workers.most if workers.least == workers.most else (workers.least, workers.most)
-    config_type = _OneMachineConfig if ray.util.get_node_ip_address() == "127.0.0.1" else TorchConfig
+    config_type = (
+        _OneMachineConfig if ray.util.get_node_ip_address() == "127.0.0.1" else TorchConfig
+    )
     trainer = TorchTrainer(
         lambda: _work(title, loop, workers, needs, news),
         torch_config=config_type(backend="nccl" if workers.device == "cuda" else "gloo"),

@@ -104,7 +104,9 @@ class PoseTracker:
         alone = np.full_like(image, 127)
         alone[:, left:right] = image[:, left:right]
         for drop, zoom in _FIRST_CROPS:
-            guess = self._look(alone, _Crop(box[:2] + np.array([0, drop * box[3]]), zoom * box[2:].max()))
+            guess = self._look(
+                alone, _Crop(box[:2] + np.array([0, drop * box[3]]), zoom * box[2:].max())
+            )
             # A real body is still there in the crop that the first guess suggests.
             if guess and (found := self._look(alone, guess[1])):
                 return found

@@ -111,7 +111,13 @@ class _Converter:
         self._graphs: dict[tuple[Any, ...], av.filter.Graph] = {}
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        kind = (frame.width, frame.height, frame.format.name, frame.interlaced_frame, _is_hdr(frame))
+        kind = (
+            frame.width,
+            frame.height,
+            frame.format.name,
+            frame.interlaced_frame,
+            _is_hdr(frame),
+        )
         if kind not in self._graphs:  # calls and broadcasts change size midway
             self._graphs[kind] = self._build(frame)
         self._graphs[kind].vpush(frame)

@@ -8,7 +8,7 @@ from torch import nn
 
 from dancerec.config import AudioSettings
 from dancerec.features.base import ClipFeatures
-from dancerec.features.mel import BANDS, HOP
+from dancerec.features.mel import HOP
 from dancerec.media.source import SAMPLE_RATE
 from dancerec.streams.network import Inputs, NetworkStream
 
@@ -76,12 +76,15 @@ class Audio(NetworkStream):
 
     def views(self, clip: ClipFeatures) -> int:
         assert clip["mel"]
-        return max(math.ceil(clip["mel"]["levels"].shape[1] / _columns(self.training.seconds) - 0.3), 1)
+        return max(
+            math.ceil(clip["mel"]["levels"].shape[1] / _columns(self.training.seconds) - 0.3), 1
+        )
 
     def example(self, clip: ClipFeatures, view: int, rng: np.random.Generator | None) -> Inputs:
         """(bands, columns) float32. Never stretched in time, since tempo tells dances apart."""
         assert clip["mel"]
-        levels = clip["mel"]["levels"]
+        # Low-bit-rate copies lose all above 4 kHz, and should still get the same answer.
+        levels = clip["mel"]["levels"][: self.training.bands]
         length = levels.shape[1]
         # The network ends in a global average, so it can learn from crops shorter than a view.
         columns = _columns(self.training.crop_seconds if rng else self.training.seconds)
@@ -94,7 +97,7 @@ class Audio(NetworkStream):
         window = window.astype(np.float32)
         if rng:
             bass, treble = rng.uniform(-15, 15, 2)  # up to 5 dB
-            window += np.linspace(bass, treble, BANDS)[:, None]
+            window += np.linspace(bass, treble, len(window))[:, None]
             for axis in (window, window.T):
                 width = rng.integers(len(axis) // 10 + 1)
                 axis[rng.integers(len(axis) - width + 1) :][:width] = window.mean()
