@@ -32,7 +32,7 @@ from dancerec.config import Settings
 
 def stop(self, train, val):
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    raise SystemExit(f"{len(train):,} to train on, in {time.time() - started:.0f} s and {megabytes:,} MB")
+    sys.exit(f"{len(train):,} to train on, in {time.time() - started:.0f} s and {megabytes:,} MB")
 
 learning.Learner.fit_streams, started = stop, time.time()
 pipeline.run(sys.argv[1], out=sys.argv[2], settings=Settings())
@@ -87,10 +87,9 @@ def many_files(folder: Path) -> None:
         print(
             f"{count:,} files: {seconds[count]} s, {memory[count] / 1e6:,.0f} MB in all processes"
         )
+    growth = memory[10_000] / memory[1000]
     few, many = ((seconds[count] - seconds[4]) / count for count in (1000, 10_000))
-    print(
-        f"10,000 against 1,000: {many / few:.2f}x a clip, {memory[10_000] / memory[1000]:.2f}x memory"
-    )
+    print(f"Ten times the files: {many / few:.2f}x a clip, {growth:.2f}x memory")
 
 
 def large_object(folder: Path) -> None:

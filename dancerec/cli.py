@@ -220,6 +220,7 @@ def _job(out: str, store: str | None) -> Iterator[dict[str, Any]]:
 
 def main() -> None:
     progress.show_logs()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="dancerec")
     except DancerecError as error:

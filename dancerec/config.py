@@ -230,7 +230,7 @@ def load_settings(
     layers += [_read_assignment(assignment) for assignment in assignments]
     layers.append({**(options or {}), "preset": preset} if preset else dict(options or {}))
     changes = {key: value for layer in layers for key, value in _flatten(layer)}
-    name = str(changes.get("preset", "default"))
+    name = changes["preset"] = str(changes.get("preset") or "default").lower()
     if name not in PRESETS:
         raise UsageError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
     return Settings().changed(PRESETS[name]).changed(changes)

@@ -177,7 +177,7 @@ def test_gpu_features_run_on_gpu_actors_that_decoders_feed(tmp_path):
 
 
 def test_a_node_that_lacks_a_folder_or_cuda_is_refused_at_the_start(tmp_path):
-    with pytest.raises(DancerecError, match="cannot see /videos. Use an s3://"):
+    with pytest.raises(DancerecError, match=r"cannot see /videos\. Use an s3://"):
         preflight.check_nodes(preflight.Needs({"/videos": f"{tmp_path}/absent"}, [], cuda=False))
     if not torch.cuda.is_available():
         with pytest.raises(DancerecError, match="GPU that torch cannot use"):

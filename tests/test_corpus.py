@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from dancerec import spreadsheet, storage
 from dancerec.config import CorpusSettings
 from dancerec.corpus import read_corpus
+from dancerec.corpus.tables import parse_seconds
 from dancerec.errors import DancerecError
 
 CLEAN = "path,label,group,split,start,end\na/1.mp4,forró,g1,train,1.5,65\nb/2.mp4,NA,007,val,,\n"
@@ -41,6 +42,7 @@ def touch(folder, *names):
         (CLEAN.replace(",", " , "), "utf-8"),
         (CLEAN.replace("path,label", ' Path ,"LABEL"').replace("val", "Validation"), "utf-8"),
         ('Our "best clips, 2026\n\n' + CLEAN, "utf-8"),
+        (CLEAN + "Total,,,,1.5,65\n", "utf-8"),
         (CLEAN.replace("/", "\\"), "utf-8"),
         (CLEAN.replace("65", "1:05").replace("1.5", "0:00:01.5"), "utf-8"),
         (unicodedata.normalize("NFD", CLEAN), "utf-8"),
@@ -76,13 +78,22 @@ def test_a_doubtful_table_is_refused_with_its_cause(text, message, tmp_path):
         read_table(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    "text", ["1200.5", "1,200.5", "1.200,5", "1\u00a0200,5", "20:00,5", "1200.5 s"]
+)
+def test_ways_to_write_a_time(text):
+    assert parse_seconds(text) == 1200.5
+
+
 def test_too_many_rows_are_refused(tmp_path):
     with pytest.raises(DancerecError, match="5,000,000 rows"):
         read_table(tmp_path, "path\n" + "a\n" * 5_000_001)
 
 
 def test_spellings_of_a_class_are_one_and_test_clips_do_not_choose_it(tmp_path):
-    text = "path,label,split\n1,SALSA,test\n2,Salsa,train\n3,salsa\u00a0,train\n4,Latin,val\n5,,\n"
+    text = (
+        "path,label,split\n1,SALSA,test\n2,Salsa,train\n3,salsa\u00a0,train\n4,Latin,val\n5.mp4,,\n"
+    )
     clips = read_table(tmp_path, text, rename={"latin": "salsa"})
     assert [clip.label for clip in clips] == ["Salsa"] * 4 + [None]
 
@@ -115,13 +126,13 @@ def test_folders_with_clutter(on_s3, tmp_path, request):
     ]
 
 
-def test_split_folders(tmp_path):
+def test_split_folders(tmp_path, caplog):
     touch(tmp_path, "Train/salsa/a.mp4", "validation/salsa/b.mp4", "test/c.mp4")
     found = {(clip.split, clip.label) for clip in read(tmp_path)}
     assert found == {("train", "salsa"), ("val", "salsa"), ("test", None)}
     touch(tmp_path, "tango/d.mp4")
-    with pytest.raises(DancerecError, match="mixes split folders"):
-        read(tmp_path)
+    assert [clip.label for clip in read(tmp_path)] == [None] * 4
+    assert "mixes split folders" in caplog.text
 
 
 def test_a_folder_keeps_the_groups_of_its_own_table(tmp_path):

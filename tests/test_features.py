@@ -10,6 +10,7 @@ from dancerec.features.extractor import Extractor
 from dancerec.features.flow import colour
 from dancerec.features.frames import decompress
 from dancerec.features.pose import draw_skeletons
+from dancerec.store import Store, Writer
 from tests import files
 
 TEXTURE = cv2.resize(np.random.default_rng(0).integers(0, 255, (27, 120, 3), "u1"), (480, 108))
@@ -80,3 +81,12 @@ def test_three_real_dancers_are_found_upright_and_apart(data):
     assert (hips[:, 1] < ankles[:, 1] - 0.15).all()
     assert np.diff(np.sort(hips[:, 0])).min() > 0.1
     assert 0.02 < draw_skeletons(people, 96, 96).any(axis=2).mean() < 0.4
+
+
+@pytest.mark.parametrize("name", ["in-the-wild/ballet.mp4", "bachata-720p/golpes/bolero_pinza.mp4"])
+def test_a_720p_clip_takes_under_a_megabyte(name, data, tmp_path):
+    features, store = extract(data / name, ["frames", "flow", "pose", "mel"]), Store(str(tmp_path))
+    writer = Writer({feature: store.table(feature, None) for feature in features}, ["key"])
+    writer.add("key", "digest", features)
+    writer.commit()
+    assert 100_000 < sum(path.stat().st_size for path in tmp_path.rglob("*.parquet")) < 1_000_000

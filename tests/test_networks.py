@@ -63,7 +63,7 @@ def test_only_layers_from_mixed_5d_on_are_tuned(tuned):
             key = tower, layer.partition(".")[0]
             moved[key] = moved.get(key, False) or not same
     assert len(moved) == 3 * 16
-    assert moved == {(tower, layer): "Mixed_5d" <= layer for tower, layer in moved}
+    assert moved == {(tower, layer): layer >= "Mixed_5d" for tower, layer in moved}
 
 
 def test_frozen_layers_keep_their_statistics_in_the_papers_recipe():

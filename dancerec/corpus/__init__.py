@@ -2,12 +2,13 @@
 
 import logging
 import unicodedata
+from pathlib import PurePosixPath
 
 from dancerec import storage
 from dancerec.config import CorpusSettings
 from dancerec.corpus import folders, published, tables
 from dancerec.corpus.clip import Clip, tidy
-from dancerec.errors import DancerecError, suggest
+from dancerec.errors import DancerecError, first_few, suggest
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,10 @@ def _read_lists(lists: list[str], videos: str | None) -> list[Clip]:
     for clip in clips:
         if clip.path in files:
             clip.attach(files[clip.path])
-    return clips
+    footers = {c.path for c in clips if not (c.source or c.label or PurePosixPath(c.path).suffix)}
+    if footers:  # such as a row of totals
+        log.info("Ignoring rows that name no file: %s", first_few(sorted(footers)))
+    return [clip for clip in clips if clip.path not in footers]
 
 
 def _settle_labels(clips: list[Clip], rename: dict[str, str]) -> None:

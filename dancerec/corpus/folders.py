@@ -1,10 +1,13 @@
 """A corpus laid out as `class/` or `split/class/` folders."""
 
+import logging
 from collections.abc import Sequence
 
 from dancerec.corpus.clip import SPLIT_NAMES, Clip
-from dancerec.errors import DancerecError, first_few
+from dancerec.errors import first_few
 from dancerec.storage import File
+
+log = logging.getLogger(__name__)
 
 MEDIA_SUFFIXES = (
     ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
@@ -38,10 +41,12 @@ def clips_in(root: str, files: Sequence[File]) -> list[Clip]:
     tops = {trail[0] for trail in trails if trail}
     splits = {top for top in tops if top.lower() in SPLIT_NAMES}
     if splits and splits != tops:
-        raise DancerecError(
+        log.warning(
             f"{root} mixes split folders ({first_few(sorted(splits))}) with others "
-            f"({first_few(sorted(tops - splits))}). Lay it out as class/ or as split/class/."
+            f"({first_few(sorted(tops - splits))}), so its clips get no labels. "
+            "To train on it, lay it out as class/ or as split/class/."
         )
+        trails = [[] for _ in files]
     clips = []
     for file, trail in zip(files, trails, strict=True):
         split = SPLIT_NAMES[trail.pop(0).lower()] if splits and trail else None

@@ -9,6 +9,7 @@ from dancerec.errors import DancerecError
 
 COLUMNS = ("path", "label", "group", "split", "start", "end")
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?", re.I)
+_THOUSANDS = re.compile(r"(?P<whole>\d{1,2}(?:[\s']\d{3}|[.,]\d{3}(?=[.,])))(?P<fraction>[.,]\d+)?")
 
 
 def read(location: str, videos: str | None) -> list[Clip]:
@@ -39,12 +40,14 @@ def read(location: str, videos: str | None) -> list[Clip]:
 
 
 def parse_seconds(text: str) -> float | None:
-    """Reads `65`, `65.5`, `65,5`, `1:05` and `0:01:05.5`."""
+    """Reads `65`, `65.5`, `65,5`, `1,200.5`, `1:05` and `0:01:05.5`."""
     if not text:
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         whole, decimal = text.replace(",", ""), text.replace(",", ".")
         raise ValueError(f"the time {text} could be {whole} or {decimal} s. Write one of those")
+    if grouped := _THOUSANDS.fullmatch(text):
+        text = re.sub(r"\D", "", grouped["whole"]) + (grouped["fraction"] or "")
     if not (match := _TIME.fullmatch(text)):
         raise ValueError(f"{text!r} is not a time. Write seconds, such as 65.5, or 1:05")
     hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))

@@ -70,7 +70,7 @@ def train(
 class _OneMachineBackend(_TorchBackend):
     """Workers meet at a file. Torch's TCP store would listen on every interface, and ask DNS."""
 
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         meeting = Path(tempfile.gettempdir(), f"dancerec-{uuid.uuid4().hex}").as_uri()
 
