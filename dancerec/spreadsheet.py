@@ -39,7 +39,7 @@ class Sheet:
         self._lines_above = 0
         for line in islice(self._lines, _HEADER_WITHIN_LINES):
             self._lines_above += 1
-            for self._delimiter in ",;\t|":
+            for self.delimiter in ",;\t|":
                 with suppress(csv.Error):
                     names = _column_names(next(self._reader([line]), []))
                     if key in names:
@@ -58,7 +58,7 @@ class Sheet:
                     raise self.fault(
                         line,
                         f"there are more cells than the header's {width}. "
-                        f"Put quotes round any cell that holds a {self._delimiter!r}",
+                        f"Put quotes round any cell that holds a {self.delimiter!r}",
                     )
                 is_header = cells and cells[0].casefold() == self.header[0]
                 if any(cells) and not (is_header and _column_names(cells) == self.header):
@@ -71,7 +71,7 @@ class Sheet:
         return DancerecError(f"{self.location}, line {line}: {message}.")
 
     def _reader(self, lines: Iterable[str]) -> Any:
-        return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
 
 
 def write(location: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

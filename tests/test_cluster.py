@@ -93,6 +93,9 @@ def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
     assert label() == (2, 1, 0, ["kick", "kick", "kick"])
     assert label() == (0, 3, 0, ["kick", "kick", "kick"])
     assert not list(tmp_path.rglob("mel-*"))
+    places = {"corpus": f"{tmp_path}/archive", "out": f"{tmp_path}/out"}
+    pipeline.label(f"{on_s3[0]}/out/model", **places, settings=SOUND_ONLY, sample=1)
+    assert [len(rows(tmp_path / f / "predictions.csv")) for f in ("out", "out/pilot")] == [3, 1]
 
 
 def test_a_new_model_labels_from_the_store_without_decoding(on_s3, tmp_path):

@@ -34,7 +34,7 @@ def touch(folder, *names):
         (CLEAN, "utf-8-sig"),
         (CLEAN, "cp1252"),
         (CLEAN.replace(",", "\t"), "utf-16"),
-        (CLEAN.replace(",", ";").replace("1.5", "1,5"), "utf-8"),
+        (CLEAN.replace(",", ";").replace("1.5", "1,500"), "utf-8"),
         ("sep=;\n" + CLEAN.replace(",", ";"), "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8"),
         (CLEAN.replace("\n", "\r"), "utf-8"),
@@ -65,7 +65,7 @@ def test_tables_as_spreadsheets_save_them(text, encoding, tmp_path):
         ("path,label,groups\na.mp4,x,y\n", "'groups', but none named group"),
         ("path,Start (s)\na.mp4,1\n", "none named start"),
         ("path,start\na.mp4,1\nb.mp4,1,5\n", "line 3: there are more cells"),
-        ("path;start\na.mp4;1,234\n", r"could be 1234 or 1\.234"),
+        ('path,start\na.mp4,"1,234"\n', r"could be 1234 or 1\.234"),
         ("path,start\na.mp4,-1\n", "line 2: '-1' is not a time"),
         ("path,start,end\na.mp4,5,2\n", "not after the start"),
         ("path,split\na.mp4,tset\n", "'tset' is not train, val or test"),
@@ -135,12 +135,19 @@ def test_split_folders(tmp_path, caplog):
     assert "mixes split folders" in caplog.text
 
 
-def test_a_folder_keeps_the_groups_of_its_own_table(tmp_path):
-    touch(tmp_path, "salsa/a.mp4", "salsa/b.mp4", "salsa/new.mp4")
-    (tmp_path / "clips.csv").write_text(
-        "path,label,group\nsalsa/a.mp4,salsa,g\nsalsa/b.mp4,salsa,g"
-    )
-    assert [clip.group for clip in read(tmp_path)] == ["g", "g", f"{tmp_path}/salsa/new"]
+@pytest.mark.parametrize(("name", "split"), [("clips.csv", None), ("Test.csv", "test")])
+def test_a_folders_own_table_decides(name, split, tmp_path):
+    touch(tmp_path, "a/listed.mp4", "a/left-out.mp4", "README.txt")
+    (tmp_path / name).write_text("path,label,group\na/listed.mp4,salsa,g")
+    listed, left_out = read(tmp_path)
+    assert (listed.label, listed.group, listed.split) == ("salsa", "g", split)
+    assert left_out.label is None
+    assert len(read(tmp_path, videos=str(tmp_path))) == 1
+
+
+def test_a_link_to_nowhere_is_not_dropped_in_silence(tmp_path):
+    (tmp_path / "gone.mp4").symlink_to(tmp_path / "unmounted")
+    assert [clip.path for clip in read(tmp_path)] == [f"{tmp_path}/gone.mp4"]
 
 
 @given(

@@ -4,7 +4,7 @@ import pytest
 
 from dancerec import weights
 from dancerec.config import load_settings
-from dancerec.errors import DancerecError
+from dancerec.errors import ClipError, DancerecError
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.flow import colour
@@ -71,6 +71,14 @@ def test_weights_that_cannot_be_fetched_are_never_made_up(tmp_path, monkeypatch)
     with pytest.raises(DancerecError, match="DANCEREC_WEIGHTS"):
         weights.fetch("blazepose.tflite")
     assert not (tmp_path / "blazepose.tflite").exists()
+
+
+def test_damaged_weights_stop_the_job_and_blame_no_clip(tmp_path, monkeypatch):
+    monkeypatch.setenv("DANCEREC_WEIGHTS", str(tmp_path))
+    (tmp_path / "raft-large.pth").write_bytes(b"PK\x03\x04 and no more")
+    with pytest.raises(DancerecError, match="Cannot load raft-large") as raised:
+        extract(files.write(tmp_path / "clip.mp4", seconds=0.2), ["flow"], preset="paper")
+    assert not isinstance(raised.value, ClipError)
 
 
 def test_three_real_dancers_are_found_upright_and_apart(data):

@@ -167,6 +167,9 @@ def test_cover_art_is_not_video(decoder, tmp_path):
     contents, frames, sound = decode(decoder, files.source(tmp_path / "song.mp3"))
     assert (contents.width, frames) == (0, None)
     assert_plays_sweep(sound)
+    (tmp_path / "half.mp3").write_bytes((tmp_path / "song.mp3").read_bytes()[:-10_000])
+    with pytest.raises(ClipError, match="cut short"):
+        decoder.contents(files.source(tmp_path / "half.mp3"))
 
 
 def test_of_two_hours_only_what_is_used_is_decoded(tmp_path):
@@ -204,6 +207,9 @@ TRUNCATED = {
     "sound.mp3": {"video": None, "audio": "libmp3lame"},
     **{name: COPIES[name] for name in ("fragments.mp4", "matroska.mkv", "old.avi", "browser.webm")},
     "broadcast.ts": {},
+    "camcorder.m2ts": {"audio": "ac3"},
+    "sound.opus": {"video": None, "audio": "libopus", "sample_rate": 48000},
+    "windows.wmv": {"video": "wmv2", "audio": None},
 }
 
 
@@ -214,7 +220,7 @@ def test_a_truncated_file_never_passes_as_whole(name, decoder, tmp_path):
 
     @given(st.integers(len(whole) // 10, len(whole) * 97 // 100))
     def check(length):
-        length += length % 188 == 0  # a transport stream cut between packets is a whole one
+        length += length % 4 == 0  # a transport stream cut between packets is a whole one
         path = tmp_path / f"{length}-{name}"
         path.write_bytes(whole[:length])
         with pytest.raises(ClipError, match=r"cut short.*again"):

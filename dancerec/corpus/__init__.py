@@ -7,8 +7,9 @@ from pathlib import PurePosixPath
 from dancerec import storage
 from dancerec.config import CorpusSettings
 from dancerec.corpus import folders, published, tables
-from dancerec.corpus.clip import Clip, tidy
+from dancerec.corpus.clip import SPLIT_NAMES, Clip, tidy
 from dancerec.errors import DancerecError, first_few, suggest
+from dancerec.media.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -40,15 +41,20 @@ def _read(location: str, videos: str | None) -> list[Clip]:
         return _read_lists(known, videos)
     media = [file for file in files if folders.is_clip_in(location, file.location)]
     if videos or not media:
-        return _read_lists(lists, videos)
-    # A folder's own table knows its groups and splits, without which clips would leak.
-    own_table = [name for name in lists if name.lower().endswith("/clips.csv")]
-    listed = _read_lists(own_table, None)
-    known_paths = {clip.path for clip in listed}
-    unlisted = [clip for clip in folders.clips_in(location, media) if clip.path not in known_paths]
-    if own_table:
-        log.info("Using %s, and %d files that it does not list", own_table[0], len(unlisted))
-    return listed + unlisted
+        return _read_lists(
+            [n for n in lists if not n.endswith(".txt") or tables.is_table(n)], videos
+        )
+    # A folder's own tables know its groups and splits, without which clips would leak.
+    own_tables = [n for n in lists if PurePosixPath(n).stem.lower() in ("clips", *SPLIT_NAMES)]
+    own_tables = [name for name in own_tables if tables.is_table(name)]
+    if not own_tables:
+        return folders.clips_in(location, media)
+    clips = _read_lists(own_tables, None)
+    listed = {clip.source.location for clip in clips if clip.source}
+    unlisted = [file for file in media if file.location not in listed]
+    rest = f"; the {len(unlisted):,} files that are not listed have no label" * bool(unlisted)
+    log.info("Using %s%s", first_few(own_tables), rest)
+    return clips + [Clip(file.location, source=Source(file)) for file in unlisted]
 
 
 def _read_lists(lists: list[str], videos: str | None) -> list[Clip]:

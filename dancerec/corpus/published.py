@@ -32,8 +32,7 @@ _LETS_DANCE_SPLITS = {"train": "train", "test": "val", "val": "test"}
 
 
 def is_published(location: str) -> bool:
-    with storage.open_binary(location) as file:
-        first = file.readline(500).decode("utf-8-sig", errors="replace").strip()
+    first = spreadsheet.read_text(location)[:500].lstrip().partition("\n")[0].strip()
     return any(form.match(first) for form in (_KINETICS, _LETS_DANCE, _UCF))
 
 

@@ -12,9 +12,17 @@ _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?
 _THOUSANDS = re.compile(r"(?P<whole>\d{1,2}(?:[\s']\d{3}|[.,]\d{3}(?=[.,])))(?P<fraction>[.,]\d+)?")
 
 
+def is_table(location: str) -> bool:
+    return bool(_sheet(location).header)
+
+
+def _sheet(location: str) -> spreadsheet.Sheet:
+    return spreadsheet.Sheet(location, spreadsheet.read_text(location), key="path")
+
+
 def read(location: str, videos: str | None) -> list[Clip]:
     folder, _, name = location.rpartition("/")
-    sheet = spreadsheet.Sheet(location, spreadsheet.read_text(location), key="path")
+    sheet = _sheet(location)
     _check_header(sheet)
     named_split = SPLIT_NAMES.get(name.rpartition(".")[0].lower())
     clips = []
@@ -22,7 +30,7 @@ def read(location: str, videos: str | None) -> list[Clip]:
         try:
             if not row.get("path"):
                 raise ValueError("the path is empty")
-            start, end = parse_seconds(row.get("start", "")), parse_seconds(row.get("end", ""))
+            start, end = (parse_seconds(row.get(c, ""), sheet.delimiter) for c in ("start", "end"))
             if end is not None and end <= (start or 0):
                 raise ValueError(f"the end, {row['end']}, is not after the start")
             clip = Clip(
@@ -39,11 +47,12 @@ def read(location: str, videos: str | None) -> list[Clip]:
     return clips
 
 
-def parse_seconds(text: str) -> float | None:
+def parse_seconds(text: str, delimiter: str = ",") -> float | None:
     """Reads `65`, `65.5`, `65,5`, `1,200.5`, `1:05` and `0:01:05.5`."""
     if not text:
         return None
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+    # Spreadsheets separate cells with semicolons just where commas are decimal.
+    if delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         whole, decimal = text.replace(",", ""), text.replace(",", ".")
         raise ValueError(f"the time {text} could be {whole} or {decimal} s. Write one of those")
     if grouped := _THOUSANDS.fullmatch(text):

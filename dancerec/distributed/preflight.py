@@ -21,31 +21,25 @@ class Needs:
     weights: Sequence[str]
     cuda: bool
 
-    def check_storage(self) -> None:
-        """Workers call this too, since an autoscaler adds nodes after the start."""
+    def check(self, *, has_gpu: bool) -> None:
+        """Checks this node. Each worker does so too, since autoscalers add nodes later."""
+        node = f"The node {ray.util.get_node_ip_address()}"
         for name, file in self.files.items():
             if storage.stat(file) is None:
                 raise DancerecError(
-                    f"The node {ray.util.get_node_ip_address()} cannot see {name}. Use an s3:// "
-                    "location, or a folder that is mounted at the same path on every node."
+                    f"{node} cannot see {name}. Use an s3:// location, or a folder that is "
+                    "mounted at the same path on every node."
                 )
-
-    def fault(self, has_gpu: bool) -> str | None:
-        try:
-            self.check_storage()
-            for name in self.weights:
-                weights.fetch(name)
-        except DancerecError as error:
-            return str(error)
+        for name in self.weights:
+            weights.fetch(name)
         if self.cuda and has_gpu:
             import torch
 
             if not torch.cuda.is_available():
-                return (
-                    f"The node {ray.util.get_node_ip_address()} has a GPU that torch cannot use. "
-                    "Install CUDA's driver and torch's CUDA build, or --set resources.gpus=false."
+                raise DancerecError(
+                    f"{node} has a GPU that torch cannot use. Install CUDA's driver and torch's "
+                    "CUDA build, or --set resources.gpus=false."
                 )
-        return None
 
 
 @contextmanager
@@ -64,13 +58,12 @@ def marked(folders: Sequence[str]) -> Iterator[dict[str, str]]:
 
 def check_nodes(needs: Needs) -> None:
     nodes = [n for n in ray.nodes() if n["Alive"] and {"CPU", "GPU"} & n["Resources"].keys()]
-    remote_fault = ray.remote(num_cpus=0)(Needs.fault)
     here = ray.get_runtime_context().get_node_id()
     if any(node["NodeID"] == here for node in nodes):
         for name in needs.weights:  # in this process, so that the user sees the download
             weights.fetch(name)
     checks = [
-        remote_fault.options(
+        _fault.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         ).remote(needs, "GPU" in node["Resources"])
         for node in nodes
@@ -78,9 +71,19 @@ def check_nodes(needs: Needs) -> None:
     for check in checks:
         with suppress(ray.exceptions.TaskUnschedulableError):  # a spot node has just gone
             if fault := ray.get(check):
-                raise DancerecError(fault)
+                raise fault
     checked = "storage, weights and CUDA" if needs.cuda else "storage and weights"
-    log.info("Checked %s on %d node%s", checked, len(nodes), "s" * (len(nodes) != 1))
+    if nodes:
+        log.info("Checked %s on %d node%s", checked, len(nodes), "s" * (len(nodes) != 1))
+
+
+@ray.remote(num_cpus=0)
+def _fault(needs: Needs, has_gpu: bool) -> DancerecError | None:
+    try:
+        needs.check(has_gpu=has_gpu)
+    except DancerecError as error:
+        return error
+    return None
 
 
 def refuse_temporary(location: str) -> None:

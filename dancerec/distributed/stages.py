@@ -65,7 +65,7 @@ class _Actor:
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         try:
             if self._unchecked:
-                self._unchecked.check_storage()
+                self._unchecked.check(has_gpu=self._device == "cuda")
                 self._unchecked = None
             items = _items(block)
             for item in items:

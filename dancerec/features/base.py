@@ -20,9 +20,13 @@ class Feature(ABC):
     weights: ClassVar[tuple[str, ...]] = ()
     wants_gpu: ClassVar[bool] = False
     device = "cpu"
+    models: Any = None  # what `load_models` gave
 
     def __init__(self, *sections: Section) -> None:
         self.recipe = [self.version, *(section.model_dump(mode="json") for section in sections)]
+
+    def load_models(self) -> Any:
+        return None
 
     @abstractmethod
     def request(self, contents: Contents, start: float, end: float) -> Request | None:

@@ -3,6 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import torch
+from safetensors import SafetensorError
+
+from dancerec import weights
 from dancerec.errors import ClipError, DancerecError
 from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.media.decoder import Decoder
@@ -48,9 +52,19 @@ class Extractor:
         return extraction
 
     def _compute(self, name: str, media: Media) -> Arrays | None:
+        feature = self._features[name]
+        if feature.weights and feature.models is None:
+            try:
+                feature.models = feature.load_models()
+            except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+                raise DancerecError(
+                    f"Cannot load {', '.join(feature.weights)} from {weights.folder()} onto "
+                    f"{feature.device}: {error}\nIf a file is damaged, delete it to fetch it again."
+                ) from error
         try:
-            return self._features[name].compute(media)
-        except DancerecError:
-            raise
+            return feature.compute(media)
+        except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            # The machine's fault, which would go on to fail every clip that came to it.
+            raise DancerecError(f"Cannot compute {name} on {feature.device}: {error}") from error
         except Exception as error:  # whatever a clip provokes stays that clip's failure
             raise ClipError(f"gave no {name} ({type(error).__name__}: {error})") from error

@@ -1,7 +1,7 @@
 """Optical flow, drawn on the usual colour wheel: hue is direction, and white is still."""
 
 from abc import abstractmethod
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import cv2
@@ -61,8 +61,7 @@ class RaftFlow(Flow):
     weights = ("raft-large.pth",)
     wants_gpu = True
 
-    @cached_property
-    def _network(self) -> torch.nn.Module:
+    def load_models(self) -> torch.nn.Module:
         from torchvision.models.optical_flow import raft_large
 
         network = raft_large()
@@ -80,7 +79,7 @@ class RaftFlow(Flow):
             return torch.nn.functional.pad(batch, padding, mode="replicate")
 
         # In fp32: half precision cannot hold a fraction of a pixel at these coordinates.
-        flow = self._network(prepare(before), prepare(after))[-1]
+        flow = self.models(prepare(before), prepare(after))[-1]
         return flow[:, :, :height, :width].permute(0, 2, 3, 1).cpu().numpy()
 
 

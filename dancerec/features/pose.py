@@ -1,7 +1,6 @@
 """Several people's joints in each frame, stored as keypoints and drawn on demand."""
 
 from abc import abstractmethod
-from functools import cached_property
 from typing import Any
 
 import cv2
@@ -54,15 +53,13 @@ class BlazePose(Pose):
 
     weights = ("detr-resnet-50", "blazepose.tflite")
 
-    @cached_property
-    def _models(self) -> tuple[PersonDetector, PoseTracker]:
+    def load_models(self) -> tuple[PersonDetector, PoseTracker]:
         detr, blazepose = map(weights.fetch, self.weights)
-        return PersonDetector(detr, self.settings.detector_size, self.device), PoseTracker(
-            blazepose
-        )
+        detector = PersonDetector(detr, self.settings.detector_size, self.device)
+        return detector, PoseTracker(blazepose)
 
     def locate(self, media: Frames, keypoints: np.ndarray) -> None:
-        detector, tracker = self._models
+        detector, tracker = self.models
         middle = self.chunks.frames // 2
         for chunk, boxes in enumerate(detector.find(media.pool[media.positions[:, middle]])):
             tracks = tracker.follow(media.chunk(chunk), middle, boxes, self.settings.people)
@@ -74,8 +71,7 @@ class KeypointRcnn(Pose):
     weights = ("keypoint-rcnn.pth",)
     wants_gpu = True
 
-    @cached_property
-    def _network(self) -> Any:
+    def load_models(self) -> Any:
         from torchvision.models.detection import KeypointRCNN
         from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
         from torchvision.ops import FrozenBatchNorm2d
@@ -101,7 +97,7 @@ class KeypointRcnn(Pose):
     def locate(self, media: Frames, keypoints: np.ndarray) -> None:
         for chunk, frames in enumerate(keypoints):
             images = torch.from_numpy(media.chunk(chunk)).to(self.device).permute(0, 3, 1, 2) / 255
-            for people, found in zip(frames, self._network(list(images)), strict=True):
+            for people, found in zip(frames, self.models(list(images)), strict=True):
                 confidence = found["keypoints_scores"].sigmoid()[..., None]
                 joints = torch.cat([found["keypoints"][..., :2], confidence], dim=-1)
                 people[: len(joints)] = joints.cpu().numpy()

@@ -30,7 +30,7 @@ class Fusion:
 
     def probabilities(self, scores: np.ndarray) -> dict[str, np.ndarray]:
         """(clips, classes) by each way of fusing, and by the chosen one as `model`."""
-        weighted = softmax(_evidence(scores).transpose(0, 2, 1) @ self.stream_weights, axis=1)
+        weighted = softmax(self.stream_weights @ _evidence(scores), axis=1)
         # The SVM may never have seen a stream missing, but weighing works with any that are left.
         complete = _present(scores).all(axis=1, keepdims=True)
         fused = {
@@ -62,10 +62,8 @@ def fit_fusion(
 
     method = settings.fusion.method
     if method == "auto":
-        weighted = Fusion("weighted", weights, svm).probabilities(scores)["model"].argmax(axis=1)
-        gains = (cross_validate(best, vectors, labels, folds) == labels) * 1.0 - (
-            weighted == labels
-        )
+        svm_right = cross_validate(best, vectors, labels, folds) == labels
+        gains = svm_right * 1.0 - ((weights @ _evidence(scores)).argmax(axis=1) == labels)
         # The best of hundreds of candidates wins by luck too, so it must win clearly.
         method = "svm" if gains.mean() > 2 * gains.std() / len(gains) ** 0.5 else "weighted"
     summary = {"candidates": len(candidates), "folds": fold_count, "best": best._asdict()}
@@ -93,11 +91,11 @@ def _accuracy(
 
 def _fit_weights(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How far to trust each stream: the weights under which the labels are most likely."""
-    evidence = _evidence(scores).transpose(0, 2, 1)
+    evidence = _evidence(scores)
     doubt = 1 / (len(labels) + 2)  # keeps weights finite when every clip is right
 
     def loss(weights: np.ndarray) -> float:
-        logs = log_softmax(evidence @ weights, axis=1)
+        logs = log_softmax(weights @ evidence, axis=1)
         return -(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs.mean()
 
     # Never quite zero, since a stream may be all that some clip has.

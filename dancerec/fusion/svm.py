@@ -12,6 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC
 
+_MAX_MARGINS = 50_000_000
+
 
 class Candidate(NamedTuple):
     kernel: str
@@ -81,7 +83,13 @@ class Svm:
         def on(mask: np.ndarray | slice) -> Svm:
             return cls.of(candidate, _fit(candidate, vectors[mask], labels[mask]), classes)
 
-        held_out = [(on(~m).margins(vectors[m]), labels[m]) for m in _held_out(labels, folds)]
+        # Margins take the square of the classes for each clip, so many classes get fewer clips.
+        sampled = np.arange(len(labels)) % (len(labels) * classes**2 // _MAX_MARGINS + 1) == 0
+        held_out = [
+            (on(~held).margins(vectors[held & sampled]), labels[held & sampled])
+            for held in _held_out(labels, folds)
+            if (held & sampled).any()
+        ]
         doubt = 1 / (len(labels) + 2)  # keeps it finite when every clip is right
 
         def loss(log_sharpness: float) -> float:

@@ -6,20 +6,29 @@ from typing import BinaryIO
 
 AGAIN = "download or copy it again"
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+_ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 def is_cut_short(file: BinaryIO) -> bool:
     """Whether the container's own framing promises more bytes than there are."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
-    head = file.read(400)
+    head = file.read(4096)
     if head[4:8] in _MP4_STARTS:
         return _end_of_boxes(file, size) > size
     if head[:4] == b"RIFF":
         promised = int.from_bytes(head[4:8], "little")
         return size < promised + 7 < 0x7FFF_0000  # live recorders write a huge placeholder
-    if head[0:377:188] == b"GGG":  # a transport stream's packets are 188 bytes each
-        return size % 188 != 0
+    if head[:4] == b"OggS":
+        file.seek(max(size - (1 << 16), 0))
+        page = file.read().rpartition(b"OggS\0")[2]  # the last, from its flags on
+        lengths = page[22:][: page[21]] if len(page) > 22 else b""
+        return len(page) < 22 + len(lengths) + sum(lengths)
+    if (properties := head.find(_ASF_PROPERTIES)) > 0:
+        return size < int.from_bytes(head[properties + 40 : properties + 48], "little")
+    for packet_bytes in (188, 192):  # transport streams, as broadcast and as camcorders write them
+        if head[packet_bytes - 188 :: packet_bytes][:3] == b"GGG":
+            return size % packet_bytes != 0
     return False
 
 
@@ -51,6 +60,6 @@ def why_unopenable(file: BinaryIO) -> str:
         return "is a Git LFS pointer: run `git lfs pull`"
     if head[4:8] in _MP4_STARTS:
         return f"has no MP4 index, so its download or recording was cut short: {AGAIN}"
-    if head.startswith((b"\x1aE\xdf\xa3", b"RIFF", b"fLaC", b"OggS", b"ID3")):
+    if head.startswith((b"\x1aE\xdf\xa3", b"RIFF", b"fLaC", b"OggS", b"ID3", b"0&\xb2u")):
         return f"is cut short or damaged in its header: {AGAIN}"
     return "is not video or sound in a known format: convert it to MP4"

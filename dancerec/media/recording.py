@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import av
 import numpy as np
+from av.stream import Disposition
 
 from dancerec import storage
 from dancerec.errors import ClipError
@@ -67,7 +68,7 @@ class Recording:
                 tracks[stream.index] if stream else _Track() for stream in (video, audio)
             )
             if not (seen.starts or heard.starts):
-                raise ClipError("has neither picture nor sound that can be decoded")
+                raise ClipError(f"has no picture or sound, and may be cut short: {damage.AGAIN}")
             self._origin = min(seen.starts or heard.starts)
             self._audio_index = audio.index if heard.starts else None
             if seen.starts:
@@ -122,7 +123,8 @@ class Recording:
         slack = 0.02 if container.format.name in ("flac", "mp3") else 0.5  # those count samples
         is_short = (
             end < promised - slack
-            and len(tracks) == len(container.streams)  # other tracks may outlast ours
+            and len(tracks)
+            == sum(not _is_cover(s) for s in container.streams)  # others may be longer
             and "Estimating duration" not in complaints  # a guess from the bit rate
             and "mp4" not in container.format.name  # may hold its last frame; its boxes tell
         )
@@ -154,17 +156,20 @@ def _ffmpeg_warnings() -> Iterator[list[tuple[int, str, str]]]:
 
 def _choose_streams(container: Any) -> tuple[Any, Any]:
     """The video and audio streams that a player would pick. Cover art is not video."""
-    flags = av.stream.Disposition
 
     def first(streams: Any) -> Any:
-        usable = [s for s in streams if s.codec_context and not s.disposition & flags.attached_pic]
-        return min(usable, key=lambda s: not s.disposition & flags.default, default=None)
+        usable = [s for s in streams if s.codec_context and not _is_cover(s)]
+        return min(usable, key=lambda s: not s.disposition & Disposition.default, default=None)
 
     video, audio = first(container.streams.video), first(container.streams.audio)
     check_limits(seconds=(container.duration or 0) / av.time_base)
     if video:
         check_limits(width=video.width, height=video.height)
     return video, audio
+
+
+def _is_cover(stream: Any) -> bool:
+    return bool(stream.disposition & Disposition.attached_pic)
 
 
 def _scan(container: Any, streams: list[Any]) -> dict[int, _Track]:

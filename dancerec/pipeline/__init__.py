@@ -32,7 +32,7 @@ def run(corpus: str, *, out: str, store: str | None = None, settings: Settings) 
         assign_splits([replace(clip) for clip in intake.clips], settings.seed)  # refuses early
         weights = weights_for([*intake.features.values(), *make_streams(settings).values()])
 
-        with _cluster(intake, store, weights) as cluster:
+        with _cluster(intake, out, store, weights) as cluster:
             with _timed(seconds, "extract"):
                 stored = intake.extract(cluster, Store(store))
             intake.require_most_usable()
@@ -75,14 +75,13 @@ def extract(
     """Extraction alone, of the whole corpus or of a pilot's `sample` of clips."""
     seconds: dict[str, float] = {}
     with _timed(seconds, "total"):
-        intake = Intake.of(corpus, settings, out, sample)
+        intake = Intake.of(corpus, settings, _aside(out, "extract"), sample)
         store = store or storage.join(out, "features")
         weights = weights_for(intake.features.values())
-        with _cluster(intake, store, weights) as cluster, _timed(seconds, "extract"):
+        with _cluster(intake, out, store, weights) as cluster, _timed(seconds, "extract"):
             intake.extract(cluster, Store(store))
     metrics = {"clips": intake.counts(), **intake.projection(cluster), "seconds": seconds}
-    if not _holds_model(out):  # whose record this would replace
-        outputs.write_record(out, intake.settings, metrics)
+    outputs.write_record(intake.out, intake.settings, metrics)
     intake.require_any_usable()
     return metrics
 
@@ -97,38 +96,43 @@ def label(
     sample: int | None = None,
 ) -> dict[str, Any]:
     """Predicts a whole corpus. Of `settings`, only `corpus` and `resources` apply."""
-    if _holds_model(out):
+    if storage.stat(storage.join(out, "model", "model.json")):
         raise DancerecError(f"{out} holds a training run's results. Choose another --out.")
     seconds: dict[str, float] = {}
     with _timed(seconds, "total"):
         model = Model.load(model_location)
         settings = model.settings.changed(settings.model_dump(include={"corpus", "resources"}))
-        intake, judge = Intake.of(corpus, settings, out, sample), Judge(model)
+        settings = settings.changed({"corpus.published_images": False})  # the model has decided
+        intake = Intake.of(corpus, settings, _aside(out, "pilot") if sample else out, sample)
         weights = weights_for(intake.features.values())
         model_file = next(iter(model.panel.members.values()))[0]
-        with _cluster(intake, store, weights, model_file) as cluster:
-            verdicts = intake.label(cluster, judge, Store(store) if store else None)
-        outputs.write_predictions(out, model, intake.settle(verdicts, settings))
+        with _cluster(intake, out, store, weights, model_file) as cluster:
+            verdicts = intake.label(cluster, Judge(model), Store(store) if store else None)
+        outputs.write_predictions(intake.out, model, intake.settle(verdicts, settings))
     metrics = {"clips": intake.counts(), **intake.projection(cluster), "seconds": seconds}
-    outputs.write_record(out, settings, metrics)
+    outputs.write_record(intake.out, settings, metrics)
     intake.require_any_usable()
     return metrics
 
 
 def _cluster(
-    intake: Intake, store: str | None, weights: list[str], *inputs: str
+    intake: Intake, out: str, store: str | None, weights: list[str], *inputs: str
 ) -> AbstractContextManager[Cluster]:
     return Cluster.open(
         intake.settings.resources,
-        out=intake.out,
+        out=out,
         store=store,
         inputs=[*intake.some_files(), *inputs],
         weights=weights,
     )
 
 
-def _holds_model(out: str) -> bool:
-    return storage.stat(storage.join(out, "model", "model.json")) is not None
+def _aside(out: str, name: str) -> str:
+    """Where a lesser job's files go, so that they never replace a whole job's."""
+    if storage.stat(storage.join(out, "predictions.csv")) is None:
+        return out
+    log.info("%s holds results already, so these go to its folder %s", out, name)
+    return storage.join(out, name)
 
 
 @contextmanager

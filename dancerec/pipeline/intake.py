@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dancerec import storage
 from dancerec.config import Settings
 from dancerec.corpus import read_corpus
 from dancerec.corpus.clip import MISSING, SPLITS, Clip
@@ -92,7 +93,8 @@ class Intake:
 
     def some_files(self) -> list[str]:
         """A few files from across the corpus, for nodes to prove that they see it."""
-        return [source.location for source in self._sources()[:: len(self.clips) // 3 + 1]]
+        spread = self._sources()[:: len(self.clips) // 3 + 1]
+        return list(storage.stat_many(source.location for source in spread))
 
     def counts(self) -> dict[str, int]:
         splits = Counter(clip.split for clip in self.clips if clip.label)
@@ -166,6 +168,8 @@ class Intake:
 def _with_published_images(settings: Settings, sources: Sequence[Source]) -> Settings:
     for layer in ("flow", "pose") if settings.corpus.published_images else ():
         if 2 * sum(layer in (source.layers or ()) for source in sources) > len(sources):
-            log.info("Using the published %s images", layer)
+            log.info(
+                "Using the published %s images. The model will need them for every clip", layer
+            )
             settings = settings.changed({f"{layer}.method": "published"})
     return settings

@@ -36,7 +36,10 @@ def stat_many(paths: Iterable[str]) -> dict[str, File]:
 
 
 def walk(folder: str) -> Iterable[File]:
-    return stat_many(_paths_below(folder, frozenset())).values() if os.path.isdir(folder) else []
+    paths = list(_paths_below(folder, frozenset())) if os.path.isdir(folder) else []
+    files = stat_many(paths)
+    # A link to nowhere is listed too, so that its clip is reported and not quietly dropped.
+    return [files.get(p) or File(p, 0, "") for p in paths if p in files or os.path.islink(p)]
 
 
 def _paths_below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
