@@ -67,7 +67,8 @@ class Node:
 
 def finish(job: subprocess.Popen[str]) -> str:
     log = job.communicate(timeout=900)[0]
-    print(*re.findall(r"^(?:Extracting|Clips by|Training|Searching|Error).*", log, re.M), sep="\n")
+    lines = re.findall(r"^(?:Extracting|Clips by|Training|Searching|Error).*", log, re.M)
+    print(*dict.fromkeys(lines), sep="\n")  # Ray repeats a failed job's last lines
     return log
 
 

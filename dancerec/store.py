@@ -176,25 +176,27 @@ class Writer:
 class Stored:
     """Where the features of a list of clips are. Small to send, and reads a clip at a time."""
 
-    def __init__(self, keys: pa.Array, places: Mapping[str, tuple[Table, pa.Table]]) -> None:
-        self._keys = keys
+    def __init__(self, clips: pa.Table, places: Mapping[str, tuple[Table, pa.Table]]) -> None:
+        self._clips = clips
         self._places = places
 
     @classmethod
     def find(cls, keys: Sequence[str], tables: Mapping[str, Table]) -> "Stored":
         wanted = pa.array(keys, pa.string())
-        places = {}
+        digests, places = pa.nulls(len(wanted), pa.string()), {}
         for name, table in tables.items():
             index = table.index()
-            places[name] = table, index.drop_columns("key").take(pc.index_in(wanted, index["key"]))
-        return cls(wanted, places)
+            rows = index.drop_columns("key").take(pc.index_in(wanted, index["key"]))
+            digests = pc.coalesce(digests, rows["digest"])
+            places[name] = table, rows.drop_columns("digest")
+        return cls(pa.table({"key": wanted, "digest": digests}), places)
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self._clips)
 
     @property
     def keys(self) -> list[str]:
-        return self._keys.to_pylist()
+        return self._clips["key"].to_pylist()
 
     @property
     def recipes(self) -> list[str]:
@@ -204,7 +206,7 @@ class Stored:
     @property
     def digests(self) -> list[str | None]:
         """A hash of each clip's file, or None if the clip was never extracted."""
-        return pc.coalesce(*(rows["digest"] for _, rows in self._places.values())).to_pylist()
+        return self._clips["digest"].to_pylist()
 
     def lacks(self, name: str) -> np.ndarray:
         """(clips,) bool: the feature is still to be extracted."""
@@ -220,7 +222,7 @@ class Stored:
         indices = pa.array(indices, pa.int64())
         places = ((name, *self._places[name]) for name in names or self._places)
         return Stored(
-            self._keys.take(indices), {name: (t, rows.take(indices)) for name, t, rows in places}
+            self._clips.take(indices), {name: (t, rows.take(indices)) for name, t, rows in places}
         )
 
     def load(self, index: int) -> ClipFeatures:

@@ -55,7 +55,8 @@ class Intake:
         streams = make_streams(self.settings).values()
         usable = np.any([stored.has_input(stream.reads) for stream in streams], axis=0)
         whole = ~np.any([stored.lacks(name) for name in tables], axis=0)
-        return stored.take(self._keep(usable & whole, no_input(self.settings)))
+        kept = self._keep(usable & whole, no_input(self.settings))
+        return stored if len(kept) == len(stored) else stored.take(kept)
 
     def label(self, cluster: Cluster, judge: Judge, store: Store | None) -> list[Arrays | None]:
         """The verdict on each of `clips`, keeping their features only if there is a `store`."""
