@@ -57,7 +57,7 @@ def run(
     videos: Videos = None,
     classes: Classes = None,
 ) -> None:
-    """Extract features, train the streams, fuse them and score the test clips."""
+    """Extract features, train, fuse, and score the test clips."""
     settings = _settings(preset, config, assignments, streams, videos, classes)
     with _job(out, store) as places:
         from dancerec import pipeline
@@ -99,7 +99,7 @@ def check(
     videos: Videos = None,
     classes: Classes = None,
 ) -> None:
-    """Show what a run would see: classes, splits, durations, broken files, copies and leaks."""
+    """Show what a run would see. That is classes, splits, broken files, copies and leaks."""
     from dancerec.corpus.survey import survey
 
     settings = _settings(None, config, assignments, None, videos, classes)
@@ -167,7 +167,7 @@ def label(
 def weights(
     preset: Preset = None, config: Config = None, streams: Streams = None, assignments: Set = None
 ) -> None:
-    """Download the weights that a preset needs, for machines that will be offline."""
+    """Download a preset's weights, for machines that go offline."""
     from dancerec.streams import features_for, make_streams, weights_for
     from dancerec.weights import fetch
 
@@ -178,7 +178,7 @@ def weights(
 
 @app.command(epilog="Example: dancerec demo --out runs/demo")
 def demo(out: Out = "runs/demo", assignments: Set = None) -> None:
-    """Draw a small corpus of dancers and music, and run the whole job on it."""
+    """Run the whole job on a small synthetic corpus."""
     from dancerec.demo import NOTICE, generate
 
     corpus = generate(storage.join(storage.absolute(out), "corpus"))
