@@ -121,10 +121,10 @@ class Recording:
         promised = (container.duration or 0) / av.time_base
         end = max([0, *(track.end for track in tracks.values())])
         slack = 0.02 if container.format.name in ("flac", "mp3") else 0.5  # those count samples
+        all_tracks = [stream for stream in container.streams if not _is_cover(stream)]
         is_short = (
             end < promised - slack
-            and len(tracks)
-            == sum(not _is_cover(s) for s in container.streams)  # others may be longer
+            and len(tracks) == len(all_tracks)  # the others may outlast ours
             and "Estimating duration" not in complaints  # a guess from the bit rate
             and "mp4" not in container.format.name  # may hold its last frame; its boxes tell
         )

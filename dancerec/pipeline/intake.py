@@ -169,8 +169,6 @@ class Intake:
 def _with_published_images(settings: Settings, sources: Sequence[Source]) -> Settings:
     for layer in ("flow", "pose") if settings.corpus.published_images else ():
         if 2 * sum(layer in (source.layers or ()) for source in sources) > len(sources):
-            log.info(
-                "Using the published %s images. The model will need them for every clip", layer
-            )
+            log.info("Using the published %s images, which the model will need too", layer)
             settings = settings.changed({f"{layer}.method": "published"})
     return settings

@@ -7,6 +7,7 @@ from typing import Any
 from dancerec import metrics, spreadsheet, storage
 from dancerec.config import Settings
 from dancerec.corpus.clip import Clip
+from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays
 from dancerec.model import FUSIONS, Model
 
@@ -48,6 +49,8 @@ def score_test_clips(model: Model, judged: Judged) -> dict[str, Any]:
 
     test = [(clip, verdict) for clip, verdict in judged if clip.split == "test" and clip.label]
     clean = [(clip, verdict) for clip, verdict in test if not clip.leaks]
+    if not clean:
+        raise DancerecError("No test clip has the picture or sound that the model learnt from.")
     as_published = {"test_as_published": score(test)} if len(clean) < len(test) else {}
     return {"test": score(clean)} | as_published
 
