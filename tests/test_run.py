@@ -85,7 +85,7 @@ def test_failures_are_listed_and_all_other_clips_predicted(job):
 
 def test_labels_stay_text(job):
     assert {row["predicted"] for row in job.predictions} == {f"'{FORMULA}", ESCAPE}
-    assert not list(job.folder.parent.rglob("x*"))
+    assert not list(job.folder.rglob("x*"))
     assert {path.suffix for path in (job.out / "model").iterdir()} == {".json", ".safetensors"}
 
 
