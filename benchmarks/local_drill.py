@@ -1,4 +1,4 @@
-"""Ctrl-C in each stage, a full disk, and two jobs that share a store, all on private clusters.
+"""On one machine: a running head, Ctrl-C in each stage, a full disk, and a shared store.
 
 python -m benchmarks.local_drill     as root
 """
@@ -6,6 +6,7 @@ python -m benchmarks.local_drill     as root
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -77,6 +78,21 @@ def shared_store(folder: Path, table: Path, clips: int) -> None:
     check(f"0 extracted, {clips:,} reused" in log, "and a third job finds every clip there")
 
 
+def local_head(folder: Path) -> None:
+    """The README's head is joined, even on a machine whose network Ray would rather use."""
+    script = f"""
+        ip link add card up type veth peer nowhere && ip address add 10.78.0.2/24 dev card
+        ip link set lo up && ip link set nowhere up && ip route add default dev card
+        export HOME={folder} RAY_TMPDIR={folder} PATH={Path(sys.executable).parent}:$PATH
+        unset RAY_ADDRESS RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER
+        cluster/start-local.sh
+        timeout 90 dancerec extract {folder}/songs --streams audio --out {folder}/joined
+    """
+    spaces = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
+    done = subprocess.run([*spaces, "bash", "-c", script], capture_output=True, text=True)
+    check("Joining" in done.stderr and not done.returncode, "a head on this machine is joined")
+
+
 def main() -> None:
     isolate(__spec__.name)
     os.environ["RAY_ADDRESS"] = "local"
@@ -85,6 +101,7 @@ def main() -> None:
         songs = files.dances(folder / "songs", 10)
         rows = [(songs[n % 20], songs[n % 20].split("/")[-2], n / 1000) for n in range(1000)]
         spreadsheet.write(f"{folder}/table.csv", ("path", "label", "start"), rows)
+        local_head(folder)
         ctrl_c(folder, folder / "table.csv")
         full_disk(folder, folder / "table.csv", len(rows))
         shared_store(folder, folder / "table.csv", len(rows))

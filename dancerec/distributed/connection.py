@@ -7,7 +7,7 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -36,7 +36,7 @@ def connect(log_location: str) -> Iterator[None]:
                 address = _find_cluster()
                 stack.enter_context(_joined(address) if address else private_cluster())
             yield
-        except (ray.exceptions.RayError, TrainingFailedError) as error:
+        except (ray.exceptions.RayError, TrainingFailedError, ConnectionError) as error:
             print(error)
             last_line = str(error).strip().rpartition("\n")[2]
             raise DancerecError(
@@ -74,11 +74,18 @@ def _answers(address: str) -> bool:
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     log.info("Joining the Ray cluster at %s", address)
+    # Ray would swap 127.0.0.1 for the machine's outer address, where such a head does not listen.
+    is_on_loopback = address.startswith("127.") and address == read_ray_address()
     try:
-        ray.init(address)
-        yield
+        with _on_loopback() if is_on_loopback else nullcontext():
+            ray.init(address)
+            yield
     finally:
         ray.shutdown()
+
+
+def _on_loopback() -> AbstractContextManager[object]:
+    return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
 @contextmanager
@@ -96,7 +103,7 @@ def private_cluster(**resources: Any) -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory() as home,
         patch.dict(os.environ, private),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _on_loopback(),
     ):
         # Unless its home folder has this file, a head asks cloud metadata services who hosts it.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
