@@ -79,9 +79,7 @@ class Model:
         else:
             raise DancerecError(f"There is no model in {given}. `run` writes one to OUT/model.")
         try:
-            return cls._from(
-                folder, json.loads(storage.read_bytes(storage.join(folder, "model.json")))
-            )
+            return cls._from(folder, _description_in(folder))
         except (ValueError, KeyError, TypeError, UsageError) as error:
             raise DancerecError(f"The model in {folder} is damaged: {error}") from None
 
@@ -163,6 +161,10 @@ def _size(location: str) -> int | None:
     return file.size if file else None
 
 
+def _description_in(folder: str) -> dict[str, Any]:
+    return json.loads(storage.read_bytes(storage.join(folder, "model.json")))
+
+
 def _files(description: dict[str, Any]) -> set[str]:
     names = {name for names in description["members"].values() for name in names}
     names.add(description["fusion"]["file"])
@@ -173,6 +175,6 @@ def _files(description: dict[str, Any]) -> set[str]:
 
 def _files_of_model_in(folder: str) -> set[str]:
     try:
-        return _files(json.loads(storage.read_bytes(storage.join(folder, "model.json"))))
+        return _files(_description_in(folder))
     except (DancerecError, ValueError, KeyError, TypeError):
         return set()

@@ -1,6 +1,5 @@
 """Groups and splits, so that nothing the model learns from is in its test."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +9,6 @@ from scipy.cluster.hierarchy import DisjointSet
 from dancerec.corpus.clip import Clip
 from dancerec.errors import DancerecError, first_few
 from dancerec.partition import deal
-
-log = logging.getLogger(__name__)
 
 _MINIMUM_GROUPS = {"train": 2, "test": 1, "val": 1}  # of each class, met in this order
 _SHARES = {"train": 0.8, "test": 0.1, "val": 0.1}

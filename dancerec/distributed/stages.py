@@ -49,10 +49,7 @@ def run(batches: Sequence[Any], stages: Sequence[Stage], needs: Needs) -> Iterat
             max_task_retries=_RETRIES,
         )
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for item in _items(block):
-            if isinstance(item, DancerecError):
-                raise item
-            yield item
+        yield from _items(block)
 
 
 class _Actor:
@@ -67,11 +64,7 @@ class _Actor:
             if self._unchecked:
                 self._unchecked.check(has_gpu=self._device == "cuda")
                 self._unchecked = None
-            items = _items(block)
-            for item in items:
-                if isinstance(item, DancerecError):
-                    raise item
-            yield from map(_block, self._work(items, self._device))
+            yield from map(_block, self._work(list(_items(block)), self._device))
         except DancerecError as error:
             yield _block(error)  # as data, so that it reaches the user without Ray's traceback
 
@@ -80,5 +73,10 @@ def _block(item: Any) -> pa.Table:
     return pa.table({"item": pa.array([pickle.dumps(item)], pa.large_binary())})
 
 
-def _items(block: pa.Table) -> list[Any]:
-    return [pickle.loads(cell.as_buffer()) for cell in block["item"]]
+def _items(block: pa.Table) -> Iterator[Any]:
+    """A block's items. An error that an earlier stage sent in their place is raised."""
+    for cell in block["item"]:
+        item = pickle.loads(cell.as_buffer())
+        if isinstance(item, DancerecError):
+            raise item
+        yield item

@@ -80,10 +80,7 @@ def extract(
         weights = weights_for(intake.features.values())
         with _cluster(intake, out, store, weights) as cluster, _timed(seconds, "extract"):
             intake.extract(cluster, Store(store))
-    metrics = {"clips": intake.counts(), **intake.projection(cluster), "seconds": seconds}
-    outputs.write_record(intake.out, intake.settings, metrics)
-    intake.require_any_usable()
-    return metrics
+    return _account(intake, cluster, seconds)
 
 
 def label(
@@ -109,8 +106,13 @@ def label(
         with _cluster(intake, out, store, weights, model_file) as cluster:
             verdicts = intake.label(cluster, Judge(model), Store(store) if store else None)
         outputs.write_predictions(intake.out, model, intake.settle(verdicts, settings))
+    return _account(intake, cluster, seconds)
+
+
+def _account(intake: Intake, cluster: Cluster, seconds: dict[str, float]) -> dict[str, Any]:
+    """Records what a job without training did."""
     metrics = {"clips": intake.counts(), **intake.projection(cluster), "seconds": seconds}
-    outputs.write_record(intake.out, settings, metrics)
+    outputs.write_record(intake.out, intake.settings, metrics)
     intake.require_any_usable()
     return metrics
 

@@ -24,7 +24,6 @@ from dancerec.streams.batch_norm import share_batch_norm
 if TYPE_CHECKING:
     from dancerec.streams.network import Inputs, NetworkStream
 
-HISTORY = ("train_loss", "val_loss", "val_accuracy")
 _LOADING_THREADS = 8  # they mostly wait for storage, or decode outside the interpreter's lock
 
 
@@ -48,7 +47,7 @@ class Training:
         return self.steps_an_epoch * self.stream.training.epochs
 
     def result(self) -> Arrays:
-        """The best epoch's weights, and the (epochs, 3) `history` of `HISTORY`."""
+        """The best epoch's weights, and a `history` of training loss, val loss and accuracy."""
         state: Arrays = {}
         for name in ("best", "history"):
             state |= safetensors.numpy.load(storage.read_bytes(self._location(name)))
