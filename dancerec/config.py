@@ -28,6 +28,7 @@ def _split_commas(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 Pixels = Annotated[int, Field(ge=75, le=1080)]  # 75 is the least that Inception v3 takes
+Seconds = Annotated[float, Field(ge=1, le=600)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Layer = Literal[
     "Conv2d_1a_3x3", "Mixed_5b", "Mixed_5c", "Mixed_5d", "Mixed_6a", "Mixed_6b", "Mixed_6c",
@@ -70,8 +71,26 @@ class PoseSettings(Section):
     people: Annotated[int, Field(ge=1, le=32)] = 3
 
 
-class MelSettings(Section):
-    max_seconds: Annotated[float, Field(ge=1, le=600)] = 30.0
+class SoundSettings(Section):
+    max_seconds: Seconds
+
+
+class TrackSettings(Section):
+    seconds: Annotated[float, Field(ge=1, le=30)] = 4.0
+    max_seconds: Annotated[float, Field(ge=1, le=120)] = 16.0
+    rate: Annotated[float, Field(ge=5, le=30)] = 10.0
+    people: Annotated[int, Field(ge=1, le=32)] = 2
+
+
+class EmbeddingSettings(Section):
+    views: Annotated[int, Field(ge=1, le=32)] = 3
+
+
+class TrajectorySettings(Section):
+    size: Annotated[int, Field(ge=32, le=480)] = 120
+    rate: PositiveFloat | None = 30.0
+    max_seconds: Seconds = 30.0
+    max_tracks: PositiveInt | None = 2000
 
 
 class TrainingSettings(Section):
@@ -141,7 +160,11 @@ class Settings(Section):
     frames: FrameSettings = FrameSettings()
     flow: FlowSettings = FlowSettings()
     pose: PoseSettings = PoseSettings()
-    mel: MelSettings = MelSettings()
+    mel: SoundSettings = SoundSettings(max_seconds=30)
+    onsets: SoundSettings = SoundSettings(max_seconds=600)
+    tracks: TrackSettings = TrackSettings()
+    embedding: EmbeddingSettings = EmbeddingSettings()
+    trajectories: TrajectorySettings = TrajectorySettings()
     vision: VisionSettings = VisionSettings()
     audio: AudioSettings = AudioSettings()
     fusion: FusionSettings = FusionSettings()

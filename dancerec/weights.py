@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -46,10 +46,10 @@ def fetch(name: str) -> Path:
     return path
 
 
-def _from_hub(repository: str, revision: str, target: Path) -> None:
+def _from_hub(repository: str, revision: str, target: Path, extra: Sequence[str] = ()) -> None:
     from huggingface_hub import hf_hub_download
 
-    for file in ("config.json", "model.safetensors"):
+    for file in ("config.json", "model.safetensors", *extra):
         hf_hub_download(repository, file, revision=revision, local_dir=target)
 
 
@@ -82,6 +82,12 @@ _DOWNLOADS: dict[str, Callable[[Path], None]] = {
     ),
     "detr-resnet-50": partial(
         _from_hub, "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
+    ),
+    "xclip-base-patch32": partial(
+        _from_hub,
+        "microsoft/xclip-base-patch32",
+        "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
+        extra=["tokenizer.json"],
     ),
     "blazepose.tflite": _from_mediapipe,
     "raft-large.pth": partial(_from_torchvision, "Raft_Large_Weights.C_T_SKHT_V2"),

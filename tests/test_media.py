@@ -116,7 +116,7 @@ def test_a_stretch_is_read_from_its_own_start(name, decoder, tmp_path):
 
 
 def test_decord_reads_ordinary_files(tmp_path, monkeypatch):
-    monkeypatch.delattr(pictures, "read_with_pyav")
+    monkeypatch.delattr(pictures, "PyavCursor")
     source = files.source(files.write(tmp_path / "clip.mp4"))
     request = FrameRequest(np.array([[3, 50, 100]]), files.HEIGHT)
     assert_shows_scene(Server().read(source, {"f": request}, cautious=False)["f"])

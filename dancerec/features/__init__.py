@@ -1,19 +1,27 @@
-"""Frames, flow, pose and mel: arrays in, arrays out."""
+"""What is extracted from a clip: arrays in, arrays out."""
 
 from collections.abc import Callable, Iterable
 
 from dancerec.config import Settings
 from dancerec.features.base import Feature
+from dancerec.features.embedding import Embedding
 from dancerec.features.flow import flow_feature
 from dancerec.features.frames import StoredFrames
 from dancerec.features.mel import Mel
+from dancerec.features.onsets import Onsets
 from dancerec.features.pose import pose_feature
+from dancerec.features.tracks import Tracks
+from dancerec.features.trajectories import DenseTrajectories
 
 FEATURES: dict[str, Callable[[Settings], Feature]] = {
     "frames": lambda settings: StoredFrames(settings.chunks, settings.frames),
     "flow": flow_feature,
     "pose": pose_feature,
     "mel": lambda settings: Mel(settings.mel),
+    "onsets": lambda settings: Onsets(settings.onsets),
+    "tracks": lambda settings: Tracks(settings.tracks, settings.pose),
+    "embedding": lambda settings: Embedding(settings.embedding),
+    "trajectories": lambda settings: DenseTrajectories(settings.trajectories),
 }
 
 

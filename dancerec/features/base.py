@@ -1,6 +1,7 @@
 """What every feature is: a request for frames or sound, and a function of the answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from dancerec.media.source import Contents, FrameRequest, Request
 
 Arrays = dict[str, np.ndarray]
 ClipFeatures = dict[str, Arrays | None]  # None: the clip lacks that picture or sound
+Compute = Callable[[Any], Arrays | None]
 
 
 class Feature(ABC):
@@ -35,6 +37,16 @@ class Feature(ABC):
     @abstractmethod
     def compute(self, media: Any) -> Arrays | None:
         """The arrays for the `Frames` or `Sound` that answered the request."""
+
+    def walk(self) -> Compute:
+        """`compute` for the consecutive pieces of one long recording."""
+        return self.compute
+
+    def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
+        """The arrays of a window, sliced from those of the pieces that it touches."""
+        whole = join(pieces)
+        kept = centred_in(whole["seconds"], start, end)
+        return {name: rows[kept] for name, rows in whole.items()}
 
 
 class ChunkFeature(Feature):
@@ -67,13 +79,8 @@ def choose_chunks(
 
     The extra frame ends a chunk's last flow pair. A clip shorter than a chunk holds its last frame.
     """
-
-    def on_screen(seconds: Any) -> Any:
-        # The slack absorbs containers' rounding of timestamps.
-        return np.maximum(frame_seconds.searchsorted(seconds + 0.005, "right") - 1, 0)
-
-    first = on_screen(start)
-    last = max(first, on_screen(end - 0.01))
+    first = on_screen(frame_seconds, start)
+    last = max(first, on_screen(frame_seconds, end - 0.01))
     if settings.rate is None:
         steps = last - first + 1
     else:
@@ -88,4 +95,25 @@ def choose_chunks(
     positions = starts[:, None] + np.arange(settings.frames + 1)
     if settings.rate is None:
         return np.minimum(first + positions, last)
-    return np.minimum(on_screen(start + positions / settings.rate), last)
+    return np.minimum(on_screen(frame_seconds, start + positions / settings.rate), last)
+
+
+def on_screen(frame_seconds: np.ndarray, seconds: Any) -> Any:
+    """The frames that show at these times. The slack absorbs containers' rounding."""
+    return np.maximum(frame_seconds.searchsorted(seconds + 0.005, "right") - 1, 0)
+
+
+def middle_of(start: float, end: float, seconds: float) -> tuple[float, float]:
+    trim = max(end - start - seconds, 0) / 2
+    return start + trim, end - trim
+
+
+def join(pieces: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def centred_in(seconds: np.ndarray, start: float, end: float) -> np.ndarray:
+    """Which of (chunks, frames) have their middle in the window or, if none has, the nearest."""
+    middles = seconds.mean(axis=1)
+    inside = np.flatnonzero((start <= middles) & (middles < end))
+    return inside if len(inside) else np.abs(middles - (start + end) / 2).argmin(keepdims=True)

@@ -10,8 +10,8 @@ import torch
 
 from dancerec import hardware, weights
 from dancerec.config import Settings
-from dancerec.features.base import Arrays, ChunkFeature, Feature
-from dancerec.features.frames import DRAWING_QUALITY, StoredFrames, compress
+from dancerec.features.base import Arrays, Feature
+from dancerec.features.frames import DRAWING_QUALITY, Pictures, StoredFrames, compress
 from dancerec.media.source import Frames
 
 _WHEEL_RADIUS = 127
@@ -23,7 +23,7 @@ def flow_feature(settings: Settings) -> Feature:
     return {"dis": DisFlow, "raft": RaftFlow}[settings.flow.method](settings.chunks, settings.flow)
 
 
-class Flow(ChunkFeature):
+class Flow(Pictures):
     extra_frames = 1
 
     @abstractmethod

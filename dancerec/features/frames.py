@@ -1,17 +1,27 @@
 """Chunks of pictures, stored as JPEG."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
 
-from dancerec.features.base import Arrays, ChunkFeature
+from dancerec.features.base import Arrays, ChunkFeature, centred_in
 from dancerec.media.source import Frames
 
 DRAWING_QUALITY = 85
 
 
-class StoredFrames(ChunkFeature):
+class Pictures(ChunkFeature):
+    """A feature whose arrays come from `compress`."""
+
+    def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
+        seconds = np.concatenate([piece["seconds"] for piece in pieces])
+        chunks = [_files(piece, n) for piece in pieces for n in range(len(piece["seconds"]))]
+        kept = centred_in(seconds, start, end)
+        return _pack([file for chunk in kept for file in chunks[chunk]], seconds[kept])
+
+
+class StoredFrames(Pictures):
     """The pictures themselves: a video's frames, or a data set's published flow or skeletons."""
 
     def compute(self, media: Frames) -> Arrays:
@@ -27,6 +37,15 @@ def compress(chunks: Iterable[np.ndarray], seconds: np.ndarray, quality: int) ->
         for chunk in chunks
         for image in chunk
     ]
+    return _pack(files, seconds)
+
+
+def decompress(arrays: Arrays, chunk: int) -> list[np.ndarray]:
+    """One chunk's pictures, each (height, width, 3) uint8 RGB."""
+    return [np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB)) for file in _files(arrays, chunk)]
+
+
+def _pack(files: Sequence[np.ndarray], seconds: np.ndarray) -> Arrays:
     return {
         "jpeg": np.concatenate(files),
         "offsets": np.cumsum([0, *map(len, files)]),
@@ -34,9 +53,6 @@ def compress(chunks: Iterable[np.ndarray], seconds: np.ndarray, quality: int) ->
     }
 
 
-def decompress(arrays: Arrays, chunk: int) -> list[np.ndarray]:
-    """One chunk's pictures, each (height, width, 3) uint8 RGB."""
+def _files(arrays: Arrays, chunk: int) -> list[np.ndarray]:
     frames = arrays["seconds"].shape[1]
-    offsets = arrays["offsets"][chunk * frames : (chunk + 1) * frames + 1]
-    files = np.split(arrays["jpeg"], offsets)[1:-1]
-    return [np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB)) for file in files]
+    return np.split(arrays["jpeg"], arrays["offsets"][chunk * frames :][: frames + 1])[1:-1]

@@ -1,6 +1,7 @@
 """Finding people with DETR, and following their joints with BlazePose."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +10,13 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from dancerec import hardware
+from dancerec import hardware, weights
 from dancerec.descriptors import STDERR, redirected
+from dancerec.features.pretrained import imagenet_batch, quiet_transformers
+from dancerec.media.source import Frames
 
+WEIGHTS = ("detr-resnet-50", "blazepose.tflite")
+JOINTS = 17  # COCO's, in its order
 _PERSON = 1  # among COCO's classes
 _CROP_PIXELS = 256
 _COCO_JOINTS = [0, 2, 5, 7, 8, 11, 12, 13, 14, 15, 16, 23, 24, 25, 26, 27, 28]  # of BlazePose's
@@ -21,13 +26,36 @@ _CENTRE, _RIM = 33, 34  # BlazePose's own suggestion for the next crop
 _FIRST_CROPS = ((0.0, 1.25), (0.2, 1.7), (0.5, 2.5))
 
 
+class PeopleFinder(NamedTuple):
+    detector: "PersonDetector"
+    tracker: "PoseTracker"
+
+    def follow(self, media: Frames, people: int) -> np.ndarray:
+        """Finds the people in the middle of each chunk, and follows each both ways.
+
+        Returns (chunks, frames, people, 17, 6): x and y in pixels, a confidence, and then x, y and
+        depth in metres from the hips.
+        """
+        joints = np.zeros((*media.seconds.shape, people, JOINTS, 6), np.float32)
+        middle = media.seconds.shape[1] // 2
+        for chunk, boxes in enumerate(self.detector.find(media.pool[media.positions[:, middle]])):
+            tracks = self.tracker.follow(media.chunk(chunk), middle, boxes, people)
+            for person, track in enumerate(tracks):
+                joints[chunk, :, person] = track
+        return joints
+
+
+@cache
+def people_finder(detector_size: int, device: str) -> PeopleFinder:
+    """One for all the features that want it."""
+    detr, blazepose = map(weights.fetch, WEIGHTS)
+    return PeopleFinder(PersonDetector(detr, detector_size, device), PoseTracker(blazepose))
+
+
 class PersonDetector:
     def __init__(self, folder: Path, size: int, device: str) -> None:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        network = transformers.DetrForObjectDetection.from_pretrained(folder, local_files_only=True)
+        detr = quiet_transformers().DetrForObjectDetection
+        network = detr.from_pretrained(folder, local_files_only=True)
         self._network = hardware.place(network.eval(), device)
         self._size = size
         self._device = device
@@ -41,10 +69,8 @@ class PersonDetector:
             cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
             for image in images
         ]
-        batch = torch.from_numpy(np.stack(small)) / 255
-        batch = (batch - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
         found = []
-        for part in batch.permute(0, 3, 1, 2).split(8):
+        for part in imagenet_batch(np.stack(small)).split(8):
             with hardware.mixed_precision(self._device):
                 output = self._network(pixel_values=part.to(self._device))
             scores = output.logits.float().softmax(-1)[..., _PERSON].cpu().numpy()
@@ -76,7 +102,7 @@ class PoseTracker:
     def follow(
         self, images: np.ndarray, seen_at: int, boxes: np.ndarray, limit: int
     ) -> list[np.ndarray]:
-        """Up to `limit` tracks of (frames, 17, 3), from the boxes found in frame `seen_at`."""
+        """Up to `limit` tracks of (frames, 17, 6), from the boxes found in frame `seen_at`."""
         height, width = images.shape[1:3]
         whole_frame = np.array([width / 2, height / 2, width, height]) * (1, 1, 0.8, 0.8)
         tracks: list[np.ndarray] = []
@@ -86,7 +112,7 @@ class PoseTracker:
             first = self._lock_on(images[seen_at], box)
             if first is None or any(_same_body(first[0], track[seen_at]) for track in tracks):
                 continue
-            track = np.zeros((len(images), len(_COCO_JOINTS), 3), np.float32)
+            track = np.zeros((len(images), JOINTS, 6), np.float32)
             track[seen_at] = first[0]
             for frames in (range(seen_at + 1, len(images)), range(seen_at - 1, -1, -1)):
                 crop = first[1]
@@ -115,7 +141,8 @@ class PoseTracker:
     def _look(self, image: np.ndarray, crop: _Crop) -> tuple[np.ndarray, _Crop] | None:
         """The joints in a crop and where to look next, or None if nobody is there."""
         cos, sin = np.cos(crop.tilt), np.sin(crop.tilt)
-        turn = np.array([[cos, -sin], [sin, cos]]) * crop.side / _CROP_PIXELS
+        upright = np.array([[cos, -sin], [sin, cos]])
+        turn = upright * crop.side / _CROP_PIXELS
         corner = crop.centre - turn @ np.full(2, _CROP_PIXELS / 2)
         patch = cv2.warpAffine(
             image,
@@ -129,7 +156,9 @@ class PoseTracker:
             return None
         landmarks = self._model.get_tensor(self._outputs["Identity"]).reshape(-1, 5)
         points = landmarks[:, :2] @ turn.T + corner
-        joints = np.column_stack([points, expit(landmarks[:, 4])])[_COCO_JOINTS]
+        body = self._model.get_tensor(self._outputs["Identity_4"]).reshape(-1, 3)
+        body[:, :2] = body[:, :2] @ upright.T
+        joints = np.column_stack([points, expit(landmarks[:, 4]), body])[_COCO_JOINTS]
         x, y = points[_RIM] - points[_CENTRE]
         return joints, _Crop(points[_CENTRE], 2.5 * np.hypot(x, y), np.arctan2(x, -y))
 

@@ -11,10 +11,9 @@ from dancerec import hardware, weights
 from dancerec.config import Settings
 from dancerec.features.base import Arrays, ChunkFeature, Feature
 from dancerec.features.frames import StoredFrames
-from dancerec.features.people import PersonDetector, PoseTracker
+from dancerec.features.people import JOINTS, WEIGHTS, PeopleFinder, people_finder
 from dancerec.media.source import Frames
 
-JOINTS = 17  # COCO's, in its order
 _SURE = 0.3
 
 # The left side is warm and the right side cool, so the way a dancer faces shows.
@@ -49,22 +48,13 @@ class Pose(ChunkFeature):
 
 
 class BlazePose(Pose):
-    """DETR finds the people in the middle of each chunk, and BlazePose follows each both ways."""
+    weights = WEIGHTS
 
-    weights = ("detr-resnet-50", "blazepose.tflite")
-
-    def load_models(self) -> tuple[PersonDetector, PoseTracker]:
-        detr, blazepose = map(weights.fetch, self.weights)
-        detector = PersonDetector(detr, self.settings.detector_size, self.device)
-        return detector, PoseTracker(blazepose)
+    def load_models(self) -> PeopleFinder:
+        return people_finder(self.settings.detector_size, self.device)
 
     def locate(self, media: Frames, keypoints: np.ndarray) -> None:
-        detector, tracker = self.models
-        middle = self.chunks.frames // 2
-        for chunk, boxes in enumerate(detector.find(media.pool[media.positions[:, middle]])):
-            tracks = tracker.follow(media.chunk(chunk), middle, boxes, self.settings.people)
-            for person, track in enumerate(tracks):
-                keypoints[chunk, :, person] = track
+        keypoints[:] = self.models.follow(media, self.settings.people)[..., :3]
 
 
 class KeypointRcnn(Pose):

@@ -1,6 +1,7 @@
 """Frames of a video stream, upright and as displayed: by decord, or by PyAV where decord errs."""
 
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,46 +57,61 @@ def describe(
     )
 
 
-def read_with_decord(
-    data: bytes, video: Video, indices: np.ndarray, size: tuple[int, int]
-) -> np.ndarray:
-    import decord
+class DecordCursor:
+    """Like `PyavCursor`, it goes on from where it stopped, so pieces in order decode once."""
 
-    width, height = size
-    try:
-        reader = decord.VideoReader(
-            io.BytesIO(data), width=width, height=height, num_threads=1, fault_tol=0
-        )
-        if len(reader) != len(video.frame_starts):
+    def __init__(self, data: bytes, video: Video, size: tuple[int, int]) -> None:
+        self._data, self._video, self.size = data, video, size
+        self._reader: Any = None
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        import decord
+
+        width, height = self.size
+        try:
+            if self._reader is None:
+                self._reader = decord.VideoReader(
+                    io.BytesIO(self._data), width=width, height=height, num_threads=1, fault_tol=0
+                )
+            if len(self._reader) != len(self._video.frame_starts):
+                raise DecordRefusal
+            frames = self._reader.get_batch(indices.tolist()).asnumpy()
+        except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError) as error:
+            raise DecordRefusal from error
+        if frames.shape[1:3] != (height, width):
             raise DecordRefusal
-        frames = reader.get_batch(indices.tolist()).asnumpy()
-    except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError) as error:
-        raise DecordRefusal from error
-    if frames.shape[1:3] != (height, width):
-        raise DecordRefusal
-    return frames
+        return frames
 
 
-def read_with_pyav(
-    container: Any, video: Video, indices: np.ndarray, size: tuple[int, int]
-) -> np.ndarray:
-    stream = container.streams[video.stream_index]
-    stream.thread_count = 1
-    convert = _Converter(size, video.quarter_turns)
-    images = np.empty((len(indices), size[1], size[0], 3), np.uint8)
-    frame = frames = None
-    for position, wanted in enumerate(video.frame_starts[indices]):
-        keyframe = video.keyframe_starts[video.keyframe_starts.searchsorted(wanted, "right") - 1]
-        if frames is None or frame is None or keyframe > frame.time + 0.5:
-            frames = decode_from(stream, wanted)
-            frame = next(frames, None)
-        while frame and frame.time < wanted - 1e-4 and (later := next(frames, None)):
+class PyavCursor:
+    def __init__(self, container: Any, video: Video, size: tuple[int, int]) -> None:
+        self._container, self._video, self.size = container, video, size
+        self._stream = container.streams[video.stream_index]
+        self._stream.thread_count = 1
+        self._convert = _Converter(size, video.quarter_turns)
+        self._frames: Iterator[av.VideoFrame] = iter(())
+        self._frame: av.VideoFrame | None = None
+        self._reached = np.inf
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        return np.stack([self._convert(self._at(t)) for t in self._video.frame_starts[indices]])
+
+    def _at(self, wanted: float) -> av.VideoFrame:
+        keyframes, frame = self._video.keyframe_starts, self._frame
+        keyframe = keyframes[keyframes.searchsorted(wanted, "right") - 1]
+        if frame is None or wanted < self._reached or keyframe > frame.time + 0.5:
+            self._frames = decode_from(self._stream, wanted)
+            frame = next(self._frames, None)
+        while frame and frame.time < wanted - 1e-4 and (later := next(self._frames, None)):
             frame = later
+        self._frame, self._reached = frame, wanted
         if frame is None or abs(frame.time - wanted) > _LONGEST_HOLE_SECONDS:
-            at = wanted - video.frame_starts[0]
+            at = wanted - self._video.frame_starts[0]
             raise ClipError(f"has no picture that can be decoded at {at:.1f} s: {damage.AGAIN}")
-        images[position] = convert(frame)
-    return images
+        return frame
+
+
+Cursor = DecordCursor | PyavCursor
 
 
 def _is_hdr(frame: av.VideoFrame) -> bool:

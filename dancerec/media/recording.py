@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -56,9 +56,9 @@ class Recording:
     def __init__(self, file: storage.File) -> None:
         small = file.size <= IN_MEMORY_BYTES
         self._bytes = storage.read_bytes(file.location) if small else None
-        self._file: BinaryIO = (
-            storage.open_binary(file.location) if self._bytes is None else io.BytesIO(self._bytes)
-        )
+        self._location = file.location
+        self._file = self._new_reader()
+        self._cursor: pictures.Cursor | None = None
         self._video: pictures.Video | None = None
         with _ffmpeg_warnings() as complaints, self._open() as container:
             video, audio = _choose_streams(container)
@@ -92,30 +92,39 @@ class Recording:
         self, layer: str, indices: np.ndarray, size: tuple[int, int], *, cautious: bool
     ) -> np.ndarray:
         """The frames at ascending `indices`: (frames, height, width, 3) uint8."""
-        assert self._video
-        if self._bytes and self._video.suits_decord and not cautious:
-            with suppress(pictures.DecordRefusal):
-                return pictures.read_with_decord(self._bytes, self._video, indices, size)
-        with self._open() as container:
-            return pictures.read_with_pyav(container, self._video, indices, size)
+        # Taken away while it reads, so that a cursor that has failed is not used again.
+        cursor, self._cursor = self._cursor, None
+        with _damage_named():
+            try:
+                if cursor is None or cursor.size != size:
+                    cursor = self._new_cursor(size, cautious=cautious)
+                images = cursor.read(indices)
+            except pictures.DecordRefusal:
+                cursor = self._new_cursor(size, cautious=True)
+                images = cursor.read(indices)
+        self._cursor = cursor
+        return images
 
     def samples(self, start_seconds: float, end_seconds: float) -> np.ndarray:
         with self._open() as container:
             stream = container.streams[self._audio_index]
             return sound.read(stream, self._origin + start_seconds, end_seconds - start_seconds)
 
+    def _new_cursor(self, size: tuple[int, int], *, cautious: bool) -> pictures.Cursor:
+        assert self._video
+        if self._bytes and self._video.suits_decord and not cautious:
+            return pictures.DecordCursor(self._bytes, self._video, size)
+        return pictures.PyavCursor(_container(self._new_reader()), self._video, size)
+
+    def _new_reader(self) -> BinaryIO:
+        if self._bytes is None:
+            return storage.open_binary(self._location)
+        return io.BytesIO(self._bytes)
+
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        self._file.seek(0)
-        try:
-            container = av.open(self._file, "r", options=_OPTIONS, metadata_errors="replace")
-        except (av.FFmpegError, OSError, ValueError):
-            raise ClipError(damage.why_unopenable(self._file)) from None
-        try:
-            with container:
-                yield container
-        except av.FFmpegError as error:
-            raise ClipError(f"is damaged ({error.strerror}): {damage.AGAIN}") from None
+        with _damage_named(), _container(self._file) as container:
+            yield container
 
     def _refuse_if_cut(self, container: Any, tracks: dict[int, _Track], complaints: str) -> None:
         promised = (container.duration or 0) / av.time_base
@@ -141,6 +150,22 @@ class Recording:
                 self._file.seek(position)
                 digest.update(self._file.read(1 << 20))
         return digest.hexdigest()[:24]
+
+
+def _container(file: BinaryIO) -> Any:
+    file.seek(0)
+    try:
+        return av.open(file, "r", options=_OPTIONS, metadata_errors="replace")
+    except (av.FFmpegError, OSError, ValueError):
+        raise ClipError(damage.why_unopenable(file)) from None
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise ClipError(f"is damaged ({error.strerror}): {damage.AGAIN}") from None
 
 
 @contextmanager

@@ -22,6 +22,8 @@ from dancerec.media.source import (
     Source,
 )
 
+_FRAMES_AT_ONCE = 64
+
 
 class Server:
     """Keeps the last file open, since the next clip is often another stretch of it."""
@@ -48,19 +50,8 @@ class Server:
                 for name, request in requests.items()
                 if isinstance(request, FrameRequest) and request.layer == layer
             }
-            if not wanted:
-                continue
-            indices = np.unique(np.concatenate([r.indices.ravel() for r in wanted.values()]))
-            largest, *smaller = sorted({r.short_side for r in wanted.values()}, reverse=True)
-            decoded = media.frames(layer, indices, media.contents.fit(largest), cautious=cautious)
-            pools = {largest: decoded}
-            pools |= {side: _shrink(decoded, media.contents.fit(side)) for side in smaller}
-            for name, request in wanted.items():
-                answers[name] = Frames(
-                    pools[request.short_side],
-                    indices.searchsorted(request.indices),
-                    media.contents.frame_seconds[request.indices],
-                )
+            if wanted:
+                answers |= _read_frames(media, layer, wanted, cautious=cautious)
         return answers
 
     def _open(self, source: Source) -> Recording | NumberedPictures:
@@ -75,8 +66,35 @@ class Server:
         return self._opened[1]
 
 
-def _shrink(images: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return np.stack([cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in images])
+def _read_frames(
+    media: Recording | NumberedPictures,
+    layer: str,
+    requests: Mapping[str, FrameRequest],
+    *,
+    cautious: bool,
+) -> dict[str, Frames]:
+    contents, needed = media.contents, {}
+    for side in {request.short_side for request in requests.values()}:
+        alike = [r.indices.ravel() for r in requests.values() if r.short_side == side]
+        needed[side] = np.unique(np.concatenate(alike))
+    pools = {
+        side: np.empty((len(indices), *contents.fit(side)[::-1], 3), np.uint8)
+        for side, indices in needed.items()
+    }
+    everything = np.unique(np.concatenate(list(needed.values())))
+    for block in np.array_split(everything, len(everything) // _FRAMES_AT_ONCE + 1):
+        images = media.frames(layer, block, contents.fit(max(needed)), cautious=cautious)
+        for side, indices in needed.items():
+            _, places, chosen = np.intersect1d(indices, block, return_indices=True)
+            for place, image in zip(places, chosen, strict=True):
+                size = contents.fit(side)
+                pools[side][place] = cv2.resize(images[image], size, interpolation=cv2.INTER_AREA)
+    return {
+        name: Frames(
+            pools[side], needed[side].searchsorted(indices), contents.frame_seconds[indices]
+        )
+        for name, (indices, side, _) in requests.items()
+    }
 
 
 def serve(pipe: Connection) -> None:

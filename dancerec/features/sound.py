@@ -1,0 +1,33 @@
+"""What the features of sound have in common."""
+
+from abc import abstractmethod
+
+import librosa
+import numpy as np
+
+from dancerec.config import SoundSettings
+from dancerec.features.base import Arrays, Feature, middle_of
+from dancerec.media.source import Contents, Sound, SoundRequest
+
+WINDOW = 2048
+_SILENCE = 1e-4  # -80 dB of full scale
+
+
+class SoundFeature(Feature):
+    def __init__(self, settings: SoundSettings) -> None:
+        super().__init__(settings)
+        self.settings = settings
+
+    @abstractmethod
+    def analyse(self, samples: np.ndarray, start_seconds: float) -> Arrays: ...
+
+    def request(self, contents: Contents, start: float, end: float) -> SoundRequest | None:
+        if not contents.has_audio:
+            return None
+        return SoundRequest(*middle_of(start, end, self.settings.max_seconds))
+
+    def compute(self, media: Sound) -> Arrays | None:
+        if np.abs(media.samples).max() < _SILENCE:
+            return None  # a silent track says no more than a missing one
+        samples = librosa.util.fix_length(media.samples, size=max(len(media.samples), WINDOW))
+        return self.analyse(samples, media.start_seconds)
