@@ -30,9 +30,9 @@ import resource, sys, time
 from dancerec import learning, pipeline
 from dancerec.config import Settings
 
-def stop(self, train, val):
+def stop(self, lesson):
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    sys.exit(f"{len(train):,} to train on, in {time.time() - started:.0f} s and {megabytes:,} MB")
+    sys.exit(f"{len(lesson.train):,} to train on: {time.time() - started:.0f} s, {megabytes:,} MB")
 
 learning.Learner.fit_streams, started = stop, time.time()
 pipeline.run(sys.argv[1], out=sys.argv[2], settings=Settings())

@@ -6,8 +6,9 @@ from dancerec.errors import ClipError, DancerecError
 
 if TYPE_CHECKING:
     from dancerec.recognizer import Prediction, Recognizer
+    from dancerec.segments import Segment
 
-__all__ = ["ClipError", "DancerecError", "Prediction", "Recognizer"]
+__all__ = ["ClipError", "DancerecError", "Prediction", "Recognizer", "Segment"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Typed settings and presets. docs/settings.md explains each one."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
@@ -14,10 +14,13 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from dancerec import storage
 from dancerec.errors import StorageError, UsageError, suggest
+
+WINDOW_SECONDS, STEP_SECONDS = 4.0, 1.0  # of a timeline
 
 
 def _split_commas(value: Any) -> Any:
@@ -45,6 +48,22 @@ class CorpusSettings(Section):
     classes: Names = ()
     rename: dict[str, str] = {}
     published_images: bool = False
+
+
+class WindowSettings(Section):
+    length: Annotated[float, Field(ge=0.5, le=20_000)] | None = None
+    overlap: NonNegativeFloat = 0
+    unit: Literal["seconds", "frames"] = "seconds"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.length is None:
+            return self
+        if self.unit == "frames" and (self.length % 1 or self.overlap % 1):
+            raise ValueError("frames are counted in whole numbers")
+        if self.overlap > 0.99 * self.length:
+            raise ValueError("the overlap must be less than the length")
+        return self
 
 
 class ChunkSettings(Section):
@@ -83,7 +102,8 @@ class TrackSettings(Section):
 
 
 class EmbeddingSettings(Section):
-    views: Annotated[int, Field(ge=1, le=32)] = 3
+    rate: Annotated[float, Field(gt=0, le=30)] = 4.0
+    max_views: Annotated[int, Field(ge=1, le=32)] = 6
 
 
 class TrajectorySettings(Section):
@@ -103,11 +123,12 @@ class TrainingSettings(Section):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0.0
     label_smoothing: Share = 0.1
+    balance: Share = 0.5
 
 
 class VisionSettings(TrainingSettings):
     epochs: PositiveInt = 8
-    min_steps: NonNegativeInt = 60
+    min_steps: NonNegativeInt = 40
     batch_size: Annotated[int, Field(ge=2)] = 16
     learning_rate: PositiveFloat = 3e-4
     pretrained_rate_factor: PositiveFloat = 0.1
@@ -128,16 +149,38 @@ class AudioSettings(TrainingSettings):
     crop_seconds: Annotated[float, Field(ge=0.5, le=600)] = 3.0
 
 
+class WordsSettings(Section):
+    small: Annotated[int, Field(ge=2, le=4000)] = 100
+    large: Annotated[int, Field(ge=2, le=4000)] = 1000
+    sample: Annotated[int, Field(ge=1000, le=1_000_000)] = 100_000
+    encoding: Literal["auto", "bag-small", "bag-large", "graph-small", "graph-large", "through"] = (
+        "auto"
+    )
+    power: Annotated[int, Field(ge=1, le=1000)] | None = None
+    gamma: PositiveFloat = 5.0
+    folds: Annotated[int, Field(ge=2)] = 5
+    exact_clips: Annotated[int, Field(ge=10, le=20_000)] = 2000
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.encoding == "through" and self.power == 1:
+            raise ValueError("a walk through the large codebook takes a power of at least 2")
+        if self.small >= self.large:
+            raise ValueError("the small codebook must have fewer words than the large one")
+        return self
+
+
 class FusionSettings(Section):
     method: Literal["auto", "average", "weighted", "svm"] = "auto"
     members: Annotated[int, Field(ge=1, le=10)] = 2
-    unsure_below: Share = 0.5
+    unsure_below: Share = 0.6
 
 
 class SearchSettings(Section):
     candidates: PositiveInt = 500
     folds: Annotated[int, Field(ge=2)] = 10
     max_clips: Annotated[int, Field(ge=100)] = 5000
+    race: bool = True
 
 
 class ResourceSettings(Section):
@@ -155,7 +198,9 @@ class Settings(Section):
     preset: str = "default"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     streams: Annotated[Names, Field(min_length=1)] = ("vision", "audio")
+    cross_validate: Annotated[int, Field(ge=2, le=100)] | None = None
     corpus: CorpusSettings = CorpusSettings()
+    windows: WindowSettings = WindowSettings()
     chunks: ChunkSettings = ChunkSettings()
     frames: FrameSettings = FrameSettings()
     flow: FlowSettings = FlowSettings()
@@ -167,10 +212,12 @@ class Settings(Section):
     trajectories: TrajectorySettings = TrajectorySettings()
     vision: VisionSettings = VisionSettings()
     audio: AudioSettings = AudioSettings()
+    words: WordsSettings = WordsSettings()
     fusion: FusionSettings = FusionSettings()
     search: SearchSettings = SearchSettings()
     resources: ResourceSettings = ResourceSettings()
     published: dict[str, Share] = {}
+    families: dict[str, Names] = {}
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with `changes`, given as nested mappings or dotted keys."""
@@ -202,6 +249,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "audio": {"seconds": 3.0, "crop_seconds": 1.5, "epochs": 10, "min_steps": 50},
     },
     "paper": {
+        "streams": ["vision", "audio"],
+        "trajectories": {"rate": None, "max_seconds": 300, "max_tracks": None},
         "chunks": {"count": 64, "rate": None},
         "frames": {"size": 299, "quality": 90},
         "flow": {"method": "raft", "size": 299},
@@ -216,6 +265,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "pretrained_rate_factor": 1.0,
             "weight_decay": 5e-4,
             "label_smoothing": 0.0,
+            "balance": 0.0,
             "tower_dropout": 0.0,
             "freeze_batch_norm": False,
         },
@@ -226,8 +276,10 @@ PRESETS: dict[str, dict[str, Any]] = {
             "bands": 128,
             "crop_seconds": 8.0,
             "label_smoothing": 0.0,
+            "balance": 0.0,
         },
         "fusion": {"method": "svm", "members": 1},
+        "search": {"race": False},
     },
 }
 

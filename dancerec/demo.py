@@ -1,13 +1,12 @@
 """A small corpus of drawn dancers and synthesised music."""
 
-import io
 from collections.abc import Callable, Iterable
 
-import av
 import cv2
 import numpy as np
 
 from dancerec import spreadsheet, storage
+from dancerec.media.encode import encode_mp4
 from dancerec.media.source import SAMPLE_RATE
 from dancerec.progress import Progress
 
@@ -65,10 +64,14 @@ def generate(folder: str) -> str:
 def make_clip(move: str, tune: str, *, seed: int) -> bytes:
     rng = np.random.default_rng(seed)
     beat_seconds = rng.uniform(0.4, 0.55)  # alike for all tunes, or the picture would betray them
-    return encode(draw_dancer(move, beat_seconds, rng), play(tune, beat_seconds, rng))
+    return encode_mp4(
+        draw_dancer(move, beat_seconds, rng), FRAME_RATE, play(tune, beat_seconds, rng)
+    )
 
 
-def draw_dancer(move: str, beat_seconds: float, rng: np.random.Generator) -> Iterable[np.ndarray]:
+def draw_dancer(
+    move: str, beat_seconds: float, rng: np.random.Generator, seconds: int = SECONDS
+) -> Iterable[np.ndarray]:
     room = np.empty((HEIGHT, WIDTH, 3), np.uint8)
     room[:] = rng.integers(170, 250, 3)
     room[int(HEIGHT * rng.uniform(0.7, 0.8)) :] = rng.integers(110, 170, 3)
@@ -84,7 +87,7 @@ def draw_dancer(move: str, beat_seconds: float, rng: np.random.Generator) -> Ite
         cv2.line(image, a, b, rgb, int(height * width), cv2.LINE_AA)
         return end
 
-    for frame in range(SECONDS * FRAME_RATE):
+    for frame in range(seconds * FRAME_RATE):
         swing = np.sin(np.pi * (frame / FRAME_RATE / (2 * beat_seconds) + phase)) ** 2
         left_arm, right_arm, left_leg, right_leg, leap = _MOVES[move](swing)
         image = room.copy()
@@ -103,27 +106,15 @@ def draw_dancer(move: str, beat_seconds: float, rng: np.random.Generator) -> Ite
         yield image
 
 
-def play(tune: str, beat_seconds: float, rng: np.random.Generator) -> np.ndarray:
+def play(
+    tune: str, beat_seconds: float, rng: np.random.Generator, seconds: int = SECONDS
+) -> np.ndarray:
     beats, notes = _TUNES[tune]
     key, bar_seconds = 2 ** rng.uniform(-0.3, 0.3), beats * beat_seconds
-    clock = np.arange(SECONDS * SAMPLE_RATE) / SAMPLE_RATE + rng.uniform(0, bar_seconds)
+    clock = np.arange(seconds * SAMPLE_RATE) / SAMPLE_RATE + rng.uniform(0, bar_seconds)
     sound = rng.normal(0, 0.003, len(clock))
     for beat, pitch, length in notes:
         age = (clock - beat * beat_seconds) % bar_seconds
         overtones = sum(np.sin(2 * np.pi * pitch * key * n * age) / n for n in (1, 2, 3))
         sound += 0.15 * np.exp(-age / length) * (overtones if pitch else rng.normal(size=len(age)))
     return sound.astype(np.float32)
-
-
-def encode(images: Iterable[np.ndarray], samples: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    with av.open(file, "w", format="mp4") as container:
-        video = container.add_stream("libx264", FRAME_RATE, {"preset": "veryfast"})
-        video.width, video.height = WIDTH, HEIGHT
-        audio = container.add_stream("aac", SAMPLE_RATE, layout="mono")
-        for image in images:
-            container.mux(video.encode(av.VideoFrame.from_ndarray(image)))
-        sound = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        sound.sample_rate, sound.pts = SAMPLE_RATE, 0
-        container.mux([*audio.encode(sound), *video.encode(), *audio.encode()])
-    return file.getvalue()

@@ -1,8 +1,9 @@
 """Results as text, on standard output."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -10,11 +11,13 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
-from dancerec.progress import duration, printable
+from dancerec.config import WordsSettings
+from dancerec.progress import clock, duration, printable
 
 if TYPE_CHECKING:
     from dancerec.corpus.survey import Finding, Survey
     from dancerec.recognizer import Prediction
+    from dancerec.segments import Segment
 
 _EXAMPLES = 10
 
@@ -25,8 +28,7 @@ def say(text: str = "") -> None:
 
 def scores(metrics: dict[str, Any]) -> None:
     """The paper's Tables 2 and 3."""
-    test, clips, published = metrics["test"], metrics["clips"], metrics["published"]
-    with_leaks, best = metrics.get("test_as_published"), metrics["search"]["best"]
+    test, clips, best = metrics["test"], metrics["clips"], metrics["search"]["best"]
     gamma = f", gamma={best['gamma']:.2g}" if best["gamma"] else ""
     fusions = {
         "average": "average",
@@ -34,19 +36,30 @@ def scores(metrics: dict[str, Any]) -> None:
         "svm": f"SVM ({best['kernel']}, C={best['C']:.2g}{gamma})",
         "model": f"model ({metrics['model']})",
     }
-    streams = "+".join(method for method in test if method not in fusions)
-    header = ["Streams", "Fusion", "Clips", "Accuracy", "95% interval", "Precision", "Recall"]
-    header += ["As published"] * bool(with_leaks) + ["Paper"] * bool(published)
-    rows = []
-    for method, figures in test.items():
-        row = [streams, fusions[method]] if method in fusions else [method, "-"]
-        row += [figures["clips"], f"{figures['accuracy']:.1%}"]
-        row += ["{:.1%} to {:.1%}".format(*figures["accuracy_ci95"])]
-        row += [f"{figures['precision']:.1%}", f"{figures['recall']:.1%}"]
-        row += [f"{with_leaks[method]['accuracy']:.1%}"] if with_leaks else []
-        row += [f"{published[method]:.1%}" if method in published else "-"] * bool(published)
-        rows.append(row)
-    _table(header, rows, text_columns=2)
+    streams = [method for method in test if method not in fusions]
+    unit = "Windows" if "test_by_recording" in metrics else "Clips"
+
+    def share(figures: dict[str, Any], key: str = "accuracy") -> list[str]:
+        return [f"{figures[method][key]:.1%}" if method in figures else "-" for method in test]
+
+    columns = {
+        "Streams": [method if method in streams else "all" for method in test],
+        "Fusion": [fusions.get(method, "-") for method in test],
+        unit: [figures["clips"] for figures in test.values()],
+        "Accuracy": share(test),
+        "95% interval": ["{:.1%} to {:.1%}".format(*f["accuracy_ci95"]) for f in test.values()],
+        "Balanced": share(test, "balanced_accuracy"),
+        "Precision": share(test, "precision"),
+        "Recall": share(test, "recall"),
+    }
+    extras = {
+        "By recording": metrics.get("test_by_recording"),
+        "Fused without it": metrics.get("test_without"),
+        "As published": metrics.get("test_as_published"),
+        "Paper": {method: {"accuracy": value} for method, value in metrics["published"].items()},
+    }
+    columns |= {title: share(figures) for title, figures in extras.items() if figures}
+    _table(list(columns), zip(*columns.values(), strict=True), text_columns=2)
     if clips["leaking"]:
         say(
             f"{clips['leaking']:,} of the {clips['test']:,} test clips share a group with training "
@@ -55,7 +68,43 @@ def scores(metrics: dict[str, Any]) -> None:
     if len(classes := test["model"]["f1"]) <= 30:
         f1 = [[c, *(f"{test[method]['f1'].get(c, 0):.2f}" for method in test)] for c in classes]
         _table(["F1", *test], f1)
-    say(f"Clips: {clips['train']:,} train, {clips['val']:,} val, {clips['test']:,} test.")
+    if folds := metrics.get("cross_validation", {}).get("folds"):
+        say(f"{unit}: {clips['test']:,}, each tested once in {folds} folds, then all learnt from.")
+    else:
+        say(f"{unit}: {clips['train']:,} train, {clips['val']:,} val, {clips['test']:,} test.")
+    say(f"The model's calibration error is {test['model']['calibration_error']:.1%}.")
+
+
+def words_table(rows: Sequence[dict[str, Any]], settings: WordsSettings) -> None:
+    """Table 2 of the Graph-of-Words paper."""
+    small, large = settings.small, settings.large
+    names = {
+        "bag-small": f"BoW {small}",
+        "bag-large": f"BoW {large}",
+        "graph-small": f"GoW {small}",
+        "graph-large": f"GoW {large}",
+        "through": f"GoW {small} through {large}",
+    }
+    header = ["Encoding", "Kernel", "Gamma", "Power", "C", "Training folds", "Test", "95% interval"]
+    lines = [
+        [
+            names[row["kind"]],
+            *(("heat", f"{settings.gamma:g}", row["power"]) if row["power"] else "---"),
+            f"2^{math.log2(row['C']):.0f}",
+            f"{row['training']:.1%}",
+            f"{row['accuracy']:.1%}",
+            "{:.1%} to {:.1%}".format(*row["accuracy_ci95"]),
+        ]
+        for row in rows
+    ]
+    _table(header, lines, text_columns=2)
+
+
+def timeline(segments: Sequence["Segment"]) -> None:
+    rows = [
+        [one.label, clock(one.start), clock(one.end), f"{one.confidence:.0%}"] for one in segments
+    ]
+    _table(["Dance", "Start", "End", "Confidence"], rows)
 
 
 def work_done(metrics: dict[str, Any], out: str) -> None:
@@ -82,12 +131,9 @@ def prediction(path: str, result: "Prediction") -> None:
 
 def survey(found: "Survey") -> None:
     usable = [finding for finding in found.findings if not finding.error]
-    counts = Counter((f.clip.label or "(no label)", f.clip.split or "no split") for f in usable)
-    splits = [s for s in ("train", "val", "test", "no split") if any(s == k[1] for k in counts)]
-    labels = sorted({label for label, _ in counts})
-    rows = [[label, *(counts[label, split] for split in splits)] for label in labels]
-    rows.append(["(all)", *(sum(counts[label, split] for label in labels) for split in splits)])
-    _table(["Class", *splits, "all"], [[*row, sum(row[1:])] for row in rows])  # type: ignore[arg-type]
+    _counts("Class", usable, lambda finding: 1)
+    if any(finding.windows for finding in usable):
+        _counts("Windows", usable, lambda finding: len(finding.windows))
     classes, groups = {f.clip.label for f in usable} - {None}, {f.clip.group for f in usable}
     say(f"{len(usable):,} clips in {len(classes):,} classes and {len(groups):,} groups.")
 
@@ -108,6 +154,20 @@ def survey(found: "Survey") -> None:
     _some("Leaks, which share a group with an earlier split and are left out", leaks)
     for remark in found.remarks:
         say(f"\n{remark.removesuffix('.')}.")
+
+
+def _counts(title: str, findings: Iterable["Finding"], count: Callable[["Finding"], int]) -> None:
+    counts: Counter[tuple[str, str]] = Counter()
+    for finding in findings:
+        counts[finding.clip.label or "(no label)", finding.clip.split or "no split"] += count(
+            finding
+        )
+    splits = [s for s in ("train", "val", "test", "no split") if any(s == k[1] for k in counts)]
+    labels = sorted({label for label, _ in counts})
+    rows = [[counts[label, split] for split in splits] for label in labels]
+    rows.append([sum(column) for column in zip(*rows, strict=True)])
+    named = zip([*labels, "(all)"], rows, strict=True)
+    _table([title, *splits, "all"], [[label, *row, sum(row)] for label, row in named])
 
 
 def _copies(findings: Iterable["Finding"]) -> list[str]:

@@ -1,10 +1,11 @@
-"""Training clips -> a model. Test clips never come here."""
+"""Training clips -> a model. The labels of test clips never come here."""
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -12,14 +13,37 @@ import safetensors.numpy
 from dancerec import partition, storage
 from dancerec.config import Settings
 from dancerec.errors import DancerecError
+from dancerec.features.base import Arrays
 from dancerec.fusion import fit_fusion
 from dancerec.hashing import content_hash, fingerprint
 from dancerec.model import Model
 from dancerec.streams import make_streams
-from dancerec.streams.base import Examples, Fitting, Runners, Stream
-from dancerec.streams.panel import Panel
+from dancerec.streams.base import HELD_OUT, Examples, Fitting, Runners, Stream
+from dancerec.streams.panel import Panel, read_arrays
 
 log = logging.getLogger(__name__)
+
+
+class Lesson(NamedTuple):
+    """What one model learns from."""
+
+    train: Examples
+    val: Examples
+    title: str = ""  # which of several it is
+    shares: np.ndarray | None = None  # (clips,) the member that each clip is kept from, if decided
+
+
+class _Strangers(NamedTuple):
+    """Where each training clip gets a score from a fit that did not see it."""
+
+    members: np.ndarray  # (clips,) that member's number or, with a `file`, the clip's row in it
+    file: str | None = None
+
+
+class Fitted(NamedTuple):
+    train: Examples
+    panel: Panel
+    strangers: dict[str, _Strangers]
 
 
 @dataclass(frozen=True)
@@ -29,86 +53,124 @@ class Learner:
     folder: str  # where fits are kept between runs
     runners: Runners
 
-    def fit_streams(self, train: Examples, val: Examples) -> tuple[Panel, dict[str, np.ndarray]]:
-        """Each stream's members, and for each clip the member that did not train on it.
+    def fit_streams(self, lesson: Lesson) -> Fitted:
+        """Each stream's members, and a way to score each clip as if it were new.
 
         A network is near perfect on its own training clips, so a fusion fitted on those scores
         would trust whichever stream memorises best.
         """
         streams, members, strangers = {}, {}, {}
         for name, stream in make_streams(self.settings).items():
-            usable = train.stored.has_input(stream.reads)
-            labels, groups = train.labels[usable], train.groups[usable]
-            if len(set(labels)) < 2 or len(set(groups)) < 2:
+            usable = lesson.train.stored.has_input(stream.reads)
+            if not lesson.train.where(usable).can_be_folded:
                 log.info("Skipping %s: too few training clips have its input", name)
                 continue
-            folds = np.zeros(len(train), int)
-            count = self.settings.fusion.members
-            folds[usable] = partition.folds(labels, groups, count, seed=self.settings.seed)
-            count = folds.max() + 1
-            streams[name], strangers[name] = stream, folds
-            members[name] = [
-                self._fit(
-                    name,
-                    f"Training {name}" + (f" ({fold + 1} of {count})" if count > 1 else ""),
-                    stream,
-                    train.where((folds != fold) | (count == 1)).usable_by(stream),
-                    val.usable_by(stream),
-                )
-                for fold in range(count)
-            ]
+            fit = self._fit_once if stream.max_clips else self._fit_members
+            streams[name], (members[name], strangers[name]) = stream, fit(name, stream, lesson)
         if not streams:
             raise DancerecError("No stream has input in two classes. Choose others with --streams.")
-        return Panel(streams, members, len(self.classes)), strangers
+        return Fitted(lesson.train, Panel(streams, members, len(self.classes)), strangers)
 
-    def fuse(
-        self, panel: Panel, strangers: dict[str, np.ndarray], train: Examples
-    ) -> tuple[Model, dict[str, Any]]:
+    def fuse(self, fitted: Fitted) -> tuple[Model, dict[str, Any]]:
         """The whole model, and a summary of the search."""
-        chosen = self._sample(train)
+        train, panel, strangers = fitted
+        # A kernel SVM costs the square of its clips.
+        chosen = partition.sample(train.labels, self.settings.search.max_clips, self.settings.seed)
         chosen &= np.any([train.stored.has_input(s.reads) for s in panel.streams.values()], axis=0)
-        train = train.where(chosen)
-        results = self.runners.read("Scoring training clips", panel, train.stored)
-        scores = panel.stack(
-            [
-                {name: logits[strangers[name][clip]] for name, logits in (result or {}).items()}
-                for clip, result in zip(np.flatnonzero(chosen), results, strict=True)
-            ]
-        )
+        train, clips = train.where(chosen), np.arange(chosen.sum())
+        results: Sequence[Arrays | None] = []
+        if any(file is None for _, file in strangers.values()):
+            results = self.runners.read("Scoring training clips", panel, train.stored)
+
+        def held_out(name: str) -> np.ndarray:
+            members, file = strangers[name]
+            if file is None:
+                return panel.rows(results, name)[clips, members[chosen], :-1]
+            rows = members[chosen]
+            return np.where(rows[:, None] < 0, np.nan, read_arrays(file)[HELD_OUT][rows])
+
+        scores = np.stack([held_out(name) for name in panel.streams], axis=1)
+        folds = train.folds(self.settings.search.folds, self.settings.seed)
         identity = fingerprint(
-            content_hash(scores.tobytes() + train.labels.tobytes() + train.groups.tobytes()),
+            content_hash(scores.tobytes() + train.labels.tobytes() + np.array(folds).tobytes()),
             self.settings.search.model_dump(),
             self.settings.seed,
         )
         search = partial(self.runners.search, identity)
-        fusion, summary = fit_fusion(scores, train.labels, train.groups, self.settings, search)
+        fusion, summary = fit_fusion(scores, train.labels, folds, self.settings, search)
         settings = self.settings.changed({"streams": list(panel.streams)})
         return Model(settings, self.classes, panel, fusion), summary
 
-    def _sample(self, train: Examples) -> np.ndarray:
-        """A mask of about `search.max_clips`, since a kernel SVM costs the square of its clips."""
-        share = self.settings.search.max_clips / len(train)
-        if share >= 1:
-            return np.ones(len(train), bool)
-        clips, shares = range(len(train)), [share, 1 - share]
-        return (
-            partition.deal(train.labels, clips, shares, seed=self.settings.seed, minimums=[2]) == 0
-        )
+    def _fit_members(
+        self, name: str, stream: Stream, lesson: Lesson
+    ) -> tuple[list[str], _Strangers]:
+        """A costly stream is fitted a few times, each without one share of the clips."""
+        usable = lesson.train.stored.has_input(stream.reads)
+        train, val = lesson.train.usable_by(stream), lesson.val.usable_by(stream)
+        if self.settings.fusion.members == 1:
+            folds = [partition.Fold(*np.ones((2, len(train)), bool))]
+        elif lesson.shares is not None and len(set(lesson.shares[usable])) > 1:
+            folds = partition.folds_of(lesson.shares[usable])
+        else:
+            folds = train.folds(self.settings.fusion.members, self.settings.seed)
+        members, strangers = [], np.zeros(len(usable), int)
+        for number, (learn, held) in enumerate(folds):
+            which = f" ({number + 1} of {len(folds)})" * (len(folds) > 1)
+            title = f"Training {name}{lesson.title}{which}"
+            members.append(self._fit(name, title, stream, train.where(learn), val)[0])
+            strangers[np.flatnonzero(usable)[held]] = number
+        return members, _Strangers(strangers)
 
-    def _fit(self, name: str, title: str, stream: Stream, train: Examples, val: Examples) -> str:
-        """The location of `stream` fitted on these clips, by this run or an earlier one."""
+    def _fit_once(self, name: str, stream: Stream, lesson: Lesson) -> tuple[list[str], _Strangers]:
+        """A cheap stream is fitted on all clips, and cross-validates itself."""
+        most = max(stream.max_clips or 0, self.settings.search.max_clips)
+        chosen = partition.sample(lesson.train.labels, most, self.settings.seed)
+        chosen &= lesson.train.stored.has_input(stream.reads)
+        train = lesson.train.where(chosen, stream.reads)
+        member, file = self._fit(
+            name, f"Training {name}{lesson.title}", stream, train, train.none()
+        )
+        return [member], _Strangers(np.where(chosen, chosen.cumsum() - 1, -1), file)
+
+    def _fit(
+        self, name: str, title: str, stream: Stream, train: Examples, val: Examples
+    ) -> list[str]:
+        """Where `stream` fitted on these clips is kept, and then its held-out scores, if any."""
         identity = fingerprint(name, stream.recipe, self.classes, train.identity, val.identity)
         receipt = storage.join(self.folder, f"{identity}.json")
         if storage.stat(receipt):
-            member = storage.join(self.folder, json.loads(storage.read_bytes(receipt))["file"])
-            if storage.stat(member):
+            files = [storage.join(self.folder, f) for f in json.loads(storage.read_bytes(receipt))]
+            if len(storage.stat_many(files)) == len(files):
                 log.info("%s: already done", title)
-                return member
+                return files
         scratch = storage.join(self.folder, identity)
         state = stream.fit(Fitting(title, train, val, len(self.classes), scratch, self.runners))
-        data = safetensors.numpy.save(state)
-        file = f"{name}-{content_hash(data)}.safetensors"
-        storage.write_bytes(storage.join(self.folder, file), data)
-        storage.write_bytes(receipt, json.dumps({"file": file}).encode())
+        names = []
+        for arrays in (state, {HELD_OUT: state.pop(HELD_OUT)}) if stream.max_clips else (state,):
+            data = safetensors.numpy.save({key: a.copy(order="C") for key, a in arrays.items()})
+            names.append(f"{name}-{content_hash(data)}.safetensors")
+            storage.write_bytes(storage.join(self.folder, names[-1]), data)
+        storage.write_bytes(receipt, json.dumps(names).encode())
         storage.remove(scratch)
-        return storage.join(self.folder, file)
+        return [storage.join(self.folder, file) for file in names]
+
+
+def cross_validation(clips: Examples, settings: Settings) -> tuple[list[Lesson], list[np.ndarray]]:
+    """A lesson for each fold and one on all clips; and each fold's mask of test clips.
+
+    A network's members learn from runs of consecutive folds. The same runs recur from one lesson to
+    the next, so five folds with two members each take five fits and not ten.
+    """
+    assert settings.cross_validate
+    folds = clips.folds(settings.cross_validate, settings.seed)
+    count, members = len(folds), settings.fusion.members
+    if count < settings.cross_validate:
+        log.info("There are too few groups for %d folds; using %d", settings.cross_validate, count)
+    numbers = np.argmax([fold.held for fold in folds], axis=0)
+    lessons = []
+    for number, (learn, _) in enumerate(folds):
+        after = (numbers[learn] - number - 1) % count
+        lesson = Lesson(clips.where(learn), clips.none(), f" for fold {number + 1}")
+        lessons.append(lesson._replace(shares=after * members // (count - 1)))
+    final = Lesson(clips, clips.none(), " on all clips", numbers * members // count)
+    return [*lessons, final], [fold.held for fold in folds]

@@ -9,21 +9,42 @@ from sklearn.metrics import precision_recall_fscore_support
 _RESAMPLES = 2000
 
 
-def score(truth: Sequence[str], predicted: Sequence[str], groups: Sequence[str]) -> dict[str, Any]:
-    """Accuracy with its interval, macro precision and recall, and F1 a class."""
+def score(
+    truth: Sequence[str],
+    predicted: Sequence[str],
+    groups: Sequence[str],
+    confidence: Sequence[float],
+) -> dict[str, Any]:
+    """Accuracy with its interval, macro precision and recall, calibration, and F1 a class."""
     right = np.array(truth) == np.array(predicted)
     classes = sorted({*truth, *predicted})
-    precision, recall, f1, _ = precision_recall_fscore_support(
+    precision, recall, f1, support = precision_recall_fscore_support(
         truth, predicted, labels=classes, zero_division=0
     )
     return {
         "clips": len(truth),
         "accuracy": float(right.mean()),
         "accuracy_ci95": interval(right, groups),
+        "balanced_accuracy": float(recall[support > 0].mean()),
         "precision": float(precision.mean()),
         "recall": float(recall.mean()),
+        "calibration_error": calibration_error(right, np.array(confidence)),
         "f1": dict(zip(classes, f1.tolist(), strict=True)),
     }
+
+
+def calibration_error(right: np.ndarray, confidence: np.ndarray) -> float:
+    """How far confidence is from accuracy, on average over the clips of ten equal bands of it."""
+    bands = np.minimum(confidence * 10, 9).astype(int)
+    return float(np.abs(np.bincount(bands, right - confidence)).sum() / len(right))
+
+
+def p_value(gains: np.ndarray, groups: Sequence[str]) -> float:
+    """The chance of so large a difference, were each group as likely to favour either side."""
+    totals = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    totals, rng = totals[totals != 0], np.random.default_rng(0)
+    flipped = (rng.choice([-1, 1], len(totals)) @ totals for _ in range(_RESAMPLES))
+    return (1 + sum(int(abs(one) >= abs(totals.sum())) for one in flipped)) / (1 + _RESAMPLES)
 
 
 def interval(right: np.ndarray, groups: Sequence[str]) -> list[float]:

@@ -1,9 +1,9 @@
 """A trained model, and its folder of JSON and safetensors. Opening one runs no code."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -13,56 +13,94 @@ from scipy.special import softmax
 from dancerec import storage
 from dancerec.config import Settings
 from dancerec.errors import DancerecError, UsageError
-from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.fusion import Fusion
-from dancerec.fusion.svm import Candidate, Svm
+from dancerec.fusion.weighing import Weighing, present
 from dancerec.hashing import content_hash, fingerprint
-from dancerec.streams import make_streams
+from dancerec.streams import features_for, make_streams
 from dancerec.streams.panel import Panel, read_arrays
+from dancerec.svm import Candidate, Svm
 
-FORMAT = 1
-FUSIONS = ("average", "weighted", "svm", "model")
-_NOT_RECIPE = {"corpus", "resources", "published"}
-_SVM_ARRAYS = ("support", "support_classes", "coefficients", "intercepts")
+FORMAT = 2
+_NOT_RECIPE = {"corpus", "resources", "published", "families", "cross_validate"}
 
 
-@dataclass(frozen=True)
-class Model:
+class Predictor(ABC):
+    """What answers: a trained model, or zero-shot. Cheap to pickle until it is first used."""
+
+    settings: Settings
+    classes: list[str]
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Changes whenever the probabilities would."""
+
+    @property
+    @abstractmethod
+    def features(self) -> dict[str, Feature]: ...
+
+    @abstractmethod
+    def use(self, device: str) -> None: ...
+
+    @abstractmethod
+    def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        """For each clip, (classes,) by each method, `model` among them; None if it has no input."""
+
+    def is_unsure(self, confidence: float) -> bool:
+        return confidence < self.settings.fusion.unsure_below
+
+
+@dataclass
+class Model(Predictor):
     settings: Settings  # its `streams` are those that were fitted
     classes: list[str]
     panel: Panel
     fusion: Fusion
 
-    def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        """For each clip, (classes,) by each stream that it has input for and by each fusion."""
-        results: list[Arrays | None] = []
-        for members in self.panel(clips):
-            if members is None:
-                results.append(None)
-                continue
-            logits = {name: rows.mean(axis=0) for name, rows in members.items()}
-            fused = self.fusion.probabilities(self.panel.stack([logits]))
-            results.append(
-                {name: softmax(row) for name, row in logits.items()}
-                | {name: rows[0] for name, rows in fused.items()}
-            )
-        return results
-
-    def is_unsure(self, confidence: float) -> bool:
-        return confidence < self.settings.fusion.unsure_below
-
     @property
     def identity(self) -> str:
         return fingerprint(self._description())
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return features_for(self.settings)
+
+    def use(self, device: str) -> None:
+        self.panel.use(device)
+
+    def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        return self.fuse(self.panel(clips))
+
+    def fuse(self, results: Sequence[Arrays | None]) -> list[Arrays | None]:
+        """A panel's results -> probabilities by each stream, by each fusion, and `without`."""
+        scores, novelty = self.panel.combine(results)
+        has = present(scores)
+        answers: list[Arrays] = [{} for _ in results]
+
+        def give(method: str, clips: Any, rows: np.ndarray) -> None:
+            for clip, row in zip(np.flatnonzero(clips), rows, strict=True):
+                answers[clip][method] = row
+
+        for number, name in enumerate(self.panel.streams):
+            give(name, has[:, number], softmax(scores[has[:, number], number], axis=1))
+            others = scores.copy()
+            others[:, number] = np.nan
+            clips = present(others).any(axis=1)
+            give(without(name), clips, self.fusion.weighing.probabilities(others[clips]))
+        if (clips := has.any(axis=1)).any():
+            for method, rows in self.fusion.probabilities(scores[clips], novelty[clips]).items():
+                give(method, clips, rows)
+        return [answer or None for answer in answers]
 
     def save(self, folder: str) -> None:
         """Replaces any model in `folder`. One of the two is whole at every moment."""
         description = self._description()
         replaced = _files_of_model_in(folder)
-        for member in (member for members in self.panel.members.values() for member in members):
-            target = storage.join(folder, PurePosixPath(member).name)
-            if _size(target) != _size(member):
-                storage.write_bytes(target, storage.read_bytes(member))
+        for stream, members in self.panel.members.items():
+            for name, member in zip(self.panel.names[stream], members, strict=True):
+                if _size(storage.join(folder, name)) != _size(member):
+                    storage.write_bytes(storage.join(folder, name), storage.read_bytes(member))
         storage.write_bytes(storage.join(folder, description["fusion"]["file"]), self._svm_bytes())
         text = json.dumps(description, indent=2)
         storage.write_bytes(storage.join(folder, "model.json"), text.encode())
@@ -77,7 +115,10 @@ class Model:
             if storage.stat(storage.join(folder, "model.json")):
                 break
         else:
-            raise DancerecError(f"There is no model in {given}. `run` writes one to OUT/model.")
+            raise DancerecError(
+                f"There is no model in {given}. `run` writes one to OUT/model, and `zero-shot` "
+                "in its place needs none."
+            )
         try:
             return cls._from(folder, _description_in(folder))
         except (ValueError, KeyError, TypeError, UsageError) as error:
@@ -85,10 +126,12 @@ class Model:
 
     @classmethod
     def _from(cls, folder: str, description: dict[str, Any]) -> "Model":
+        if description["format"] == 1:
+            description = _from_format_1(description)
         if description["format"] != FORMAT:
             raise DancerecError(
                 f"The model in {folder} has format {description['format']}, and this release "
-                f"reads {FORMAT}. Upgrade dancerec."
+                f"reads up to {FORMAT}. Upgrade dancerec."
             )
         for name in _files(description):
             if storage.stat(storage.join(folder, name)) is None:
@@ -99,34 +142,29 @@ class Model:
             stream: [storage.join(folder, name) for name in names]
             for stream, names in description["members"].items()
         }
-        svm = Svm(
-            Candidate(**fusion["svm"]),
-            classes=len(classes),
-            sharpness=fusion["sharpness"],
-            **read_arrays(storage.join(folder, fusion["file"])),
-        )
+        arrays = read_arrays(storage.join(folder, fusion["file"]))
+        svm = Svm.from_arrays(Candidate(**fusion["svm"]), arrays, len(classes), fusion["sharpness"])
+        weighing = Weighing(np.array(fusion["weights"]), np.array(fusion["log_prior"]))
         return cls(
             settings,
             classes,
             Panel(make_streams(settings), members, len(classes)),
-            Fusion(fusion["method"], np.array(fusion["stream_weights"]), svm),
+            Fusion(fusion["method"], weighing, svm, np.array(fusion["skills"])),
         )
 
     def _svm_bytes(self) -> bytes:
-        arrays = {name: getattr(self.fusion.svm, name) for name in _SVM_ARRAYS}
-        return safetensors.numpy.save({name: a.copy(order="C") for name, a in arrays.items()})
+        return safetensors.numpy.save(self.fusion.svm.arrays)
 
     def _description(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
             "classes": self.classes,
-            "members": {
-                stream: [PurePosixPath(member).name for member in members]
-                for stream, members in self.panel.members.items()
-            },
+            "members": self.panel.names,
             "fusion": {
                 "method": self.fusion.method,
-                "stream_weights": self.fusion.stream_weights.tolist(),
+                "weights": self.fusion.weighing.weights.tolist(),
+                "log_prior": self.fusion.weighing.log_prior.tolist(),
+                "skills": self.fusion.skills.tolist(),
                 "svm": self.fusion.svm.candidate._asdict(),
                 "sharpness": self.fusion.svm.sharpness,
                 "file": f"svm-{content_hash(self._svm_bytes())}.safetensors",
@@ -135,25 +173,24 @@ class Model:
         }
 
 
-class Judge:
-    """Reads from each clip only its best class and that one's probability, by each method."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self.identity = model.identity
-
-    def use(self, device: str) -> None:
-        self._model.panel.use(device)
-
-    def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        return [
-            result and {name: np.array([p.argmax(), p.max()]) for name, p in result.items()}
-            for result in self._model.probabilities(clips)
-        ]
+def without(stream: str) -> str:
+    """The name of the weighted fusion of all the other streams."""
+    return f"without {stream}"
 
 
 def no_input(settings: Settings) -> str:
     return f"lacks the picture or sound that {' or '.join(settings.streams)} needs"
+
+
+def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    """It had one set of weights for any subset of its streams, no prior, and no novelty."""
+    weights = description["fusion"]["stream_weights"]
+    added = {
+        "weights": [[*weights, 0]] * 2 ** len(weights),
+        "log_prior": [0] * len(description["classes"]),
+        "skills": [0] * len(weights),
+    }
+    return description | {"format": 2, "fusion": description["fusion"] | added}
 
 
 def _size(location: str) -> int | None:

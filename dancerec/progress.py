@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -70,10 +72,38 @@ class Progress:
             log.info("%s: %s", self._title, status)
 
 
+class Stopwatch:
+    """Adds up the seconds of each stage: `with clock("train"): ...`."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._seconds: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._seconds[stage] = self._seconds.get(stage, 0) + time.monotonic() - started
+
+    def read(self) -> dict[str, float]:
+        seconds = self._seconds | {"total": time.monotonic() - self._started}
+        return {stage: round(value, 1) for stage, value in seconds.items()}
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def clock(seconds: float) -> str:
+    """A moment of a recording, as a player shows it."""
+    minutes, second = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+        if minutes >= 60
+        else f"{minutes}:{second:02}"
+    )
 
 
 def printable(text: object) -> str:

@@ -1,15 +1,24 @@
 """A saved model, usable without Ray."""
 
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dancerec import hardware, storage
+import numpy as np
+
+from dancerec import hardware, storage, zero_shot
+from dancerec.config import STEP_SECONDS, WINDOW_SECONDS, WindowSettings
 from dancerec.corpus.clip import MISSING
-from dancerec.errors import ClipError, DancerecError
+from dancerec.errors import ClipError, DancerecError, UsageError
+from dancerec.features.base import Arrays
 from dancerec.features.extractor import Extractor
+from dancerec.hashing import fingerprint
 from dancerec.media.source import Source
-from dancerec.model import Model, no_input
-from dancerec.streams import features_for
+from dancerec.media.windows import cut
+from dancerec.model import Model, Predictor, no_input
+from dancerec.segments import Glimpse, Segment, merge
+
+Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -24,48 +33,145 @@ class Prediction:
 
 
 class Recognizer:
-    """Names the dance in a file: `Recognizer.load("out/model").predict("clip.mp4").label`."""
+    """Names the dance in a file: `Recognizer.load("out/model").predict("clip.mp4").label`.
 
-    def __init__(self, model: Model, *, device: str | None = None) -> None:
+    Its methods raise `ClipError` if a file cannot be read or has nothing that the model reads.
+    """
+
+    def __init__(self, predictor: Predictor, *, device: str | None = None) -> None:
         device = device or hardware.default_device()
-        self._model = model
-        self._model.panel.use(device)
+        self._predictor = predictor
+        self._predictor.use(device)
         self._extractor = Extractor(
-            features_for(model.settings),
+            predictor.features,
             device=device,
-            timeout_seconds=model.settings.resources.decode_timeout_seconds,
+            timeout_seconds=predictor.settings.resources.decode_timeout_seconds,
         )
 
     @classmethod
-    def load(cls, location: str | os.PathLike[str], *, device: str | None = None) -> "Recognizer":
-        """Opens a local or `s3://` model. It runs on a GPU if there is one, or on `device`."""
-        return cls(Model.load(os.fspath(location)), device=device)
+    def load(
+        cls,
+        location: Location,
+        *,
+        device: str | None = None,
+        labels: Sequence[str] | None = None,
+        unsure_below: float | None = None,
+    ) -> "Recognizer":
+        """Opens a local or `s3://` model, or `zero-shot`, which chooses among `labels`.
+
+        It runs on a GPU if there is one, or on `device`.
+        """
+        return cls(open_predictor(os.fspath(location), labels, unsure_below), device=device)
 
     @property
     def classes(self) -> list[str]:
-        return list(self._model.classes)
+        return list(self._predictor.classes)
 
     def predict(
         self,
-        path: str | os.PathLike[str],
+        path: Location,
         *,
         start_seconds: float | None = None,
         end_seconds: float | None = None,
     ) -> Prediction:
-        """Raises `ClipError` if the file cannot be read or has nothing that the model reads."""
-        try:
-            location = storage.absolute(os.fspath(path))
-            file = storage.stat(location)
-        except DancerecError as error:
-            raise ClipError(str(error)) from None
-        if file is None:
-            is_folder = storage.is_folder(location)
-            raise ClipError("is a folder: use `dancerec label`" if is_folder else MISSING)
-        features = self._extractor.extract(Source(file, start_seconds, end_seconds)).features
-        [result] = self._model.probabilities([features])
-        if result is None:
-            raise ClipError(no_input(self._model.settings))
-        probabilities = zip(self._model.classes, result["model"].tolist(), strict=True)
+        source, windows = (
+            source_at(path, start_seconds, end_seconds),
+            self._predictor.settings.windows,
+        )
+        rows = [p for *_, p in self._glimpses(source, windows) if p is not None]
+        probabilities = zip(self.classes, np.mean(rows, axis=0).tolist(), strict=True)
         ranked = dict(sorted(probabilities, key=lambda pair: -pair[1]))
         label = next(iter(ranked))
-        return Prediction(label, ranked, self._model.is_unsure(ranked[label]))
+        return Prediction(label, ranked, self._predictor.is_unsure(ranked[label]))
+
+    def timeline(
+        self,
+        path: Location | Source,
+        *,
+        window_seconds: float = WINDOW_SECONDS,
+        step_seconds: float = STEP_SECONDS,
+    ) -> Iterator[Segment]:
+        """The dances of a long recording, as they are found. Where it is unsure there is a gap."""
+        windows = sliding(window_seconds, step_seconds)
+        glimpses = self._glimpses(path if isinstance(path, Source) else source_at(path), windows)
+        return merge(glimpses, self.classes, self._predictor.settings.fusion.unsure_below)
+
+    def duration(self, path: Location) -> float:
+        """In seconds."""
+        return self._extractor.contents(source_at(path)).seconds
+
+    def _glimpses(self, source: Source, windows: WindowSettings) -> Iterator[Glimpse]:
+        contents = self._extractor.contents(source)
+        start, end = contents.stretch(source)
+        if windows.length:
+            spans = cut(contents, start, end, windows)
+            extractions = self._extractor.sweep(source, spans)
+        else:
+            spans, extractions = np.array([[start, end]]), iter([self._extractor.extract(source)])
+        # Each window speaks for the time that is nearer to its middle than to another's.
+        middles = spans.mean(axis=1)
+        edges = [start, *((middles[1:] + middles[:-1]) / 2).tolist(), end]
+        answered = False
+        for number, extraction in enumerate(extractions):
+            [answer] = self._predictor.probabilities([extraction.features])
+            answered |= answer is not None
+            yield Glimpse(edges[number], edges[number + 1], answer["model"] if answer else None)
+        if not answered:
+            raise ClipError(no_input(self._predictor.settings))
+
+
+class Segmenter:
+    """`Recognizer.timeline` for a cluster's workers, with the segments packed in an array."""
+
+    def __init__(self, predictor: Predictor, window_seconds: float, step_seconds: float) -> None:
+        self.predictor = predictor
+        windows = sliding(window_seconds, step_seconds).model_dump()
+        threshold = predictor.settings.fusion.unsure_below
+        self.identity = fingerprint("segments", predictor.identity, windows, threshold)
+        self._options = {"window_seconds": window_seconds, "step_seconds": step_seconds}
+        self._recognizer: Recognizer | None = None
+
+    def __call__(self, source: Source, device: str) -> Arrays:
+        self._recognizer = self._recognizer or Recognizer(self.predictor, device=device)
+        rows = [
+            (one.start, one.end, self.predictor.classes.index(one.label), one.confidence)
+            for one in self._recognizer.timeline(source, **self._options)
+        ]
+        return {"segments": np.reshape(rows, (-1, 4))}
+
+    def unpack(self, result: Arrays) -> list[Segment]:
+        rows, classes = result["segments"].tolist(), self.predictor.classes
+        return [Segment(start, end, classes[int(label)], p) for start, end, label, p in rows]
+
+
+def open_predictor(
+    location: str, labels: Sequence[str] | None = None, unsure_below: float | None = None
+) -> Predictor:
+    if location != zero_shot.NAME and labels is not None:
+        raise UsageError("Labels go with zero-shot. A trained model has classes of its own.")
+    is_zero_shot = location == zero_shot.NAME
+    predictor = zero_shot.ZeroShot.of(labels) if is_zero_shot else Model.load(location)
+    if unsure_below is not None:
+        predictor.settings = predictor.settings.changed({"fusion.unsure_below": unsure_below})
+    return predictor
+
+
+def sliding(window_seconds: float, step_seconds: float) -> WindowSettings:
+    if not (0.5 <= window_seconds <= 60 and window_seconds / 50 <= step_seconds <= window_seconds):
+        raise UsageError(
+            "A window lasts 0.5 to 60 s, and a step from a fiftieth of it to all of it, "
+            f"not {window_seconds:g} and {step_seconds:g} s."
+        )
+    return WindowSettings(length=window_seconds, overlap=window_seconds - step_seconds)
+
+
+def source_at(path: Location, start: float | None = None, end: float | None = None) -> Source:
+    try:
+        location = storage.absolute(os.fspath(path))
+        file = storage.stat(location)
+    except DancerecError as error:
+        raise ClipError(str(error)) from None
+    if file is None:
+        is_folder = storage.is_folder(location)
+        raise ClipError("is a folder: use `dancerec label`" if is_folder else MISSING)
+    return Source(file, start, end)

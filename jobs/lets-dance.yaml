@@ -17,3 +17,8 @@ published:
   audio: 0.691
   average: 0.741
   svm: 0.770
+
+# For the report's map. The other classes are "the rest".
+families:
+  standard: [foxtrot, quickstep, tango, waltz]
+  Latin: [cha, jive, pasodoble, rumba, samba, salsa]

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from dancerec import storage, weights
 from tests import servers
+from tests.browser import chromium
 
 settings.register_profile(
     "quick",
@@ -54,7 +55,7 @@ def random_gpu_weights(tmp_path_factory):
     from torchvision.models import detection, optical_flow
 
     folder = tmp_path_factory.mktemp("weights")
-    for name in ("inception-v3", "detr-resnet-50", "blazepose.tflite"):
+    for name in ("inception-v3", "detr-resnet-50", "blazepose.tflite", "xclip-base-patch32"):
         (folder / name).symlink_to(weights.fetch(name))
     torch.manual_seed(0)
     torch.save(optical_flow.raft_large().state_dict(), folder / "raft-large.pth")
@@ -76,3 +77,17 @@ def ray_cluster(s3_server, random_gpu_weights):
 
     with private_cluster(num_cpus=2, num_gpus=2):
         yield
+
+
+@pytest.fixture(scope="session")
+def _chromium():
+    with chromium() as driver:
+        yield driver
+
+
+@pytest.fixture
+def browser(_chromium):
+    _chromium.get("about:blank")
+    for log in ("browser", "performance"):
+        _chromium.get_log(log)
+    return _chromium

@@ -3,7 +3,22 @@
 import numpy as np
 
 from dancerec.store import Store, Stored, Writer
-from dancerec.streams.base import Examples
+from dancerec.streams.base import Examples, Fitting
+
+
+class Here:
+    """`Runners` for a few made-up clips, in this process."""
+
+    def search(self, identity, title, judge, trials):
+        return list(map(judge, trials))
+
+    def read(self, title, reader, stored, light=False):
+        return reader([stored.load(n) for n in range(len(stored))])
+
+
+def fitted(stream, train, classes):
+    state = stream.fit(Fitting("Training", train, train.none(), classes, "", Here()))
+    return state, stream.scorer(state, classes, "cpu")
 
 
 def stored_examples(folder, clips, labels, name="train"):

@@ -41,7 +41,9 @@ def test_check_shows_a_person_the_corpus(corpus):
 
 def test_help_needs_neither_torch_nor_ray():
     done = dancerec("--help", python=["-Ximporttime"])
-    assert "predict" in done.stdout
+    commands = re.findall(r"^  ([\w-]+)  ", done.stdout.partition("Commands:")[2], re.MULTILINE)
+    assert len(commands) == 11
+    assert all(f"dancerec {command} " in done.stdout for command in commands)
     assert not re.search(r"\| +(torch|ray)$", done.stderr, re.MULTILINE)
 
 

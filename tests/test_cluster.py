@@ -20,11 +20,11 @@ from dancerec.config import ResourceSettings, Settings, load_settings
 from dancerec.distributed import extract, preflight
 from dancerec.distributed.cluster import Cluster
 from dancerec.features.mel import Mel
-from dancerec.learning import Learner
+from dancerec.learning import Learner, Lesson
 from dancerec.model import Model
 from dancerec.store import Store, Stored
 from dancerec.streams.audio import Audio
-from dancerec.streams.base import Stream, Team
+from dancerec.streams.base import Scores, Stream, Team
 from dancerec.streams.training import Training
 from tests import files, servers
 from tests.commands import rows
@@ -78,7 +78,9 @@ def test_a_job_runs_from_s3_to_s3(on_s3):
 
 
 def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
-    def label(model=f"{on_s3[0]}/out/model"):
+    model = Model.load(f"{on_s3[0]}/out/model")
+
+    def label():
         counts = pipeline.label(
             model, f"{tmp_path}/archive", out=f"{tmp_path}/out", settings=SOUND_ONLY
         )["clips"]
@@ -94,7 +96,7 @@ def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
     assert label() == (0, 3, 0, ["kick", "kick", "kick"])
     assert not list(tmp_path.rglob("mel-*"))
     places = {"corpus": f"{tmp_path}/archive", "out": f"{tmp_path}/out"}
-    pipeline.label(f"{on_s3[0]}/out/model", **places, settings=SOUND_ONLY, sample=1)
+    pipeline.label(model, **places, settings=SOUND_ONLY, sample=1)
     assert [len(rows(tmp_path / f / "predictions.csv")) for f in ("out", "out/pilot")] == [3, 1]
 
 
@@ -104,7 +106,7 @@ def test_a_new_model_labels_from_the_store_without_decoding(on_s3, tmp_path):
     replace(model, classes=["KICK", "WAVE"]).save(f"{tmp_path}/retrained")
     for location, spell in ((f"{root}/out/model", str.lower), (f"{tmp_path}/retrained", str.upper)):
         metrics = pipeline.label(
-            location,
+            Model.load(location),
             f"{root}/corpus",
             out=f"{tmp_path}/out",
             store=f"{root}/store",
@@ -238,7 +240,7 @@ class Honest(Stream):
         return {"unused": np.zeros(1)}
 
     def scorer(self, state, classes, device):
-        return lambda clips: np.stack([clip["x"]["hint"] for clip in clips])
+        return lambda clips: Scores(np.stack([clip["x"]["hint"] for clip in clips]))
 
 
 class Parrot(Honest):
@@ -252,7 +254,9 @@ class Parrot(Honest):
         known = dict(zip(state["numbers"], state["labels"], strict=True))
         guess = np.random.default_rng(0).integers(classes, size=10_000)
         numbers = lambda clips: [clip["x"]["number"].item() for clip in clips]  # noqa: E731
-        return lambda clips: 9 * np.eye(classes)[[known.get(n, guess[n]) for n in numbers(clips)]]
+        return lambda clips: Scores(
+            9 * np.eye(classes)[[known.get(n, guess[n]) for n in numbers(clips)]]
+        )
 
 
 def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeypatch):
@@ -264,7 +268,7 @@ def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeyp
     settings = Settings().changed({"streams": "honest,parrot", "search.candidates": 40})
     with Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster:
         learner = Learner(settings, list("abcd"), f"{tmp_path}/fits", cluster)
-        model, _ = learner.fuse(*learner.fit_streams(train, train.where(train.labels < 0)), train)
+        model, _ = learner.fuse(learner.fit_streams(Lesson(train, train.none())))
     results = model.probabilities(clips[400:])
     accuracy = {m: np.mean([r[m].argmax() for r in results] == labels[400:]) for m in results[0]}
     assert accuracy["average"] < accuracy["honest"] - 0.2

@@ -17,7 +17,11 @@ TEXTURE = cv2.resize(np.random.default_rng(0).integers(0, 255, (27, 120, 3), "u1
 
 
 def extract(path, names, *assignments, preset=None):
-    features = make_features(names, load_settings(preset=preset, assignments=assignments))
+    settings = load_settings(preset=preset, assignments=assignments)
+    return extract_with(path, make_features(names, settings))
+
+
+def extract_with(path, features):
     return (
         Extractor(features, device="cpu", timeout_seconds=60).extract(files.source(path)).features
     )

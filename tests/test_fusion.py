@@ -4,16 +4,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.svm import SVC
 
-from dancerec import metrics
-from dancerec.config import Settings
+from dancerec import metrics, partition
+from dancerec.config import SearchSettings, Settings
 from dancerec.fusion import fit_fusion
-from dancerec.fusion.svm import Svm, draw_candidates
+from dancerec.fusion.search import draw_candidates, search_svms
+from dancerec.svm import Svm
+
+
+def here(title, judge, trials):
+    return list(map(judge, trials))
 
 
 def fuse(scores, labels, groups=None):
     groups = np.arange(len(labels)) if groups is None else groups
     settings = Settings().changed({"search.candidates": 15})
-    return fit_fusion(scores, labels, groups, settings, lambda judge, all_: list(map(judge, all_)))
+    return fit_fusion(scores, labels, partition.folds(labels, groups, 10, seed=0), settings, here)
+
+
+def answers(fusion, scores, novelty=np.nan):
+    return fusion.probabilities(scores, np.broadcast_to(novelty, scores.shape[:2]))
 
 
 def noisy_scores(labels, strengths, seed):
@@ -38,11 +47,12 @@ def test_plain_arrays_give_scikit_learns_margins(seed, classes):
     )
     vectors, labels = rng.normal(size=(30, 4)), np.resize(classes, 30)
     svc = SVC(kernel=candidate.kernel, gamma=candidate.gamma or 1, decision_function_shape="ovo")
-    svm = Svm.of(candidate, svc.fit(vectors, labels), classes=6)
+    svm = Svm.of(candidate, svc.fit(vectors, labels), vectors, classes=6)
     first, second = np.array(classes)[np.array(np.triu_indices(len(classes), 1))]
     expected = svc.decision_function(vectors).reshape(30, -1) * (-1 if len(classes) == 2 else 1)
     np.testing.assert_allclose(svm.margins(vectors)[:, first, second], expected, atol=1e-6)
-    np.testing.assert_allclose(svm.probabilities(vectors).sum(axis=1), 1)
+    np.testing.assert_allclose(np.exp(svm.log_probabilities(vectors)).sum(axis=1), 1)
+    assert (svm.classify(vectors) == svc.predict(vectors)).all()
 
 
 @pytest.mark.parametrize("method", ["weighted", "svm"])
@@ -50,7 +60,7 @@ def test_fusion_beats_its_streams_and_knows_how_sure_it_is(method):
     labels, unseen = np.arange(300) % 4, np.arange(2000) % 4
     fusion, _ = fuse(noisy_scores(labels, [1.5, 1.5], 0), labels)
     scores = noisy_scores(unseen, [1.5, 1.5], 1)
-    probabilities = fusion.probabilities(scores)[method]
+    probabilities = answers(fusion, scores)[method]
     accuracy = np.mean(probabilities.argmax(axis=1) == unseen)
     assert accuracy > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.08
     assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
@@ -68,7 +78,7 @@ def test_a_missing_stream_leaves_the_answer_to_the_others():
     scores = noisy_scores(labels, [8, 0], 0)
     fusion, _ = fuse(scores, labels)
     scores[:, 0] = np.nan
-    for probabilities in fusion.probabilities(scores).values():
+    for probabilities in answers(fusion, scores).values():
         assert (probabilities.argmax(axis=1) == scores[:, 1].argmax(axis=1)).all()
 
 
@@ -81,9 +91,11 @@ def test_folds_shrink_to_the_groups_and_say_so(caplog):
 
 
 def test_figures_on_a_worked_example():
-    figures = metrics.score(list("aaab"), list("aabb"), list("1234"))
+    figures = metrics.score(list("aaab"), list("aabb"), list("1234"), [0.95, 0.95, 0.55, 0.55])
     assert (figures["accuracy"], figures["precision"]) == (0.75, 0.75)
     assert figures["recall"] == pytest.approx(5 / 6)
+    assert figures["balanced_accuracy"] == pytest.approx(5 / 6)
+    assert figures["calibration_error"] == pytest.approx(0.05)
     assert figures["f1"] == pytest.approx({"a": 0.8, "b": 2 / 3})
 
 
@@ -93,3 +105,60 @@ def test_intervals_count_groups_and_not_clips():
     copies = metrics.interval(right.repeat(10), np.arange(139).repeat(10))
     assert copies == pytest.approx(metrics.interval(right, range(139)))
     assert metrics.interval(np.ones(20, bool), range(20)) == pytest.approx([0.84, 1], abs=0.01)
+
+
+def test_a_gain_is_more_than_chance_only_over_many_groups():
+    assert metrics.p_value(np.ones(12), range(12)) < 0.01
+    assert metrics.p_value(np.ones(12), [0, 1] * 6) == pytest.approx(0.5, abs=0.05)
+    assert metrics.p_value(np.zeros(12), range(12)) == 1
+
+
+def test_useless_streams_do_not_drag_the_fusion_down():
+    labels, unseen = np.arange(100) % 4, np.arange(4000) % 4
+    loud = np.array([1, 9, 9, 9])[:, None]
+    fusion, _ = fuse(noisy_scores(labels, [2, 0, 0, 0], 0) * loud, labels)
+    scores = noisy_scores(unseen, [2, 0, 0, 0], 1) * loud
+    alone = np.mean(scores[:, 0].argmax(axis=1) == unseen)
+    assert np.mean(answers(fusion, scores)["model"].argmax(axis=1) == unseen) > alone - 0.02
+
+
+def test_a_stream_that_another_overshadows_is_calibrated_when_it_is_left_alone():
+    labels, unseen = np.arange(600) % 3, np.arange(3000) % 3
+
+    def scores(labels, seed):
+        strong = noisy_scores(labels, [2.5], seed)
+        return np.hstack([strong, strong + noisy_scores(labels, [0], seed + 9)])
+
+    fusion, _ = fuse(scores(labels, 0), labels)
+    alone = scores(unseen, 1)
+    alone[:, 0] = np.nan
+    probabilities = answers(fusion, alone)["model"]
+    right = probabilities.argmax(axis=1) == unseen
+    assert right.mean() > 0.75
+    assert metrics.calibration_error(right, probabilities.max(axis=1)) < 0.05
+
+
+def test_a_strange_clip_keeps_its_label_and_loses_its_confidence():
+    labels = np.arange(90) % 3
+    scores = noisy_scores(labels, [8, 0], 0)
+    fusion, _ = fuse(scores, labels)
+    usual, strange, new_to_a_useless_stream = (
+        answers(fusion, scores, novelty)["model"] for novelty in ([0, 0], [5, 0], [0, 5])
+    )
+    assert (strange.argmax(axis=1) == labels).all()
+    assert strange.max() < 0.4
+    assert min(usual.max(axis=1).min(), new_to_a_useless_stream.max(axis=1).min()) > 0.8
+
+
+def test_racing_finds_about_as_good_an_svm_as_trying_every_fold():
+    labels = np.arange(200) % 4
+    vectors = noisy_scores(labels, [1.5, 1], 0).reshape(200, -1)
+    folds = partition.folds(labels, np.arange(200), 10, seed=0)
+    raced, whole = (
+        search_svms(vectors, labels, folds, SearchSettings(candidates=50, race=race), 0, here)
+        for race in (True, False)
+    )
+    finishers = {candidate: score for candidate, score in raced.items() if score}
+    assert len(finishers) == 10
+    assert finishers.items() <= whole.items()
+    assert max(finishers.values()) >= max(whole.values()) - 0.02

@@ -6,15 +6,19 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from dancerec import ClipError, DancerecError, Recognizer, spreadsheet
+from dancerec import ClipError, DancerecError, Recognizer, demo, spreadsheet
 from dancerec.config import load_settings
+from dancerec.media.encode import encode_mp4
+from dancerec.model import Model
 from tests import files
+from tests.browser import assert_quiet, find
 from tests.commands import dancerec, json_lines, rows
 
 QUICK = [
-    *("--preset", "small"),
+    *("--preset", "small", "--streams", "vision,audio"),
     *("--set", "fusion.members=1", "--set", "search.candidates=30"),
     *("--set", "vision={epochs: 1, min_steps: 4, batch_size: 4}"),
     *("--set", "audio={epochs: 2, min_steps: 30, batch_size: 4, crop_seconds: 0.5}"),
@@ -64,7 +68,7 @@ def test_the_figures_follow_the_contract(job):
     assert job.metrics["test"]["audio"]["accuracy"] == 1
     assert (job.metrics["search"]["candidates"], job.metrics["search"]["folds"]) == (30, 7)
     assert job.metrics["seconds"].keys() >= {"extract", "train", "search", "total"}
-    assert re.search(r"vision\+audio +SVM .*\d%", job.done.stdout)
+    assert re.search(r"all +SVM .*\d%", job.done.stdout)
     assert load_settings(job_file=str(job.out / "config.yaml")).search.candidates == 30
 
 
@@ -87,6 +91,47 @@ def test_labels_stay_text(job):
     assert {row["predicted"] for row in job.predictions} == {f"'{FORMULA}", ESCAPE}
     assert not list(job.folder.rglob("x*"))
     assert {path.suffix for path in (job.out / "model").iterdir()} == {".json", ".safetensors"}
+
+
+def test_the_report_shows_the_run(job, browser):
+    page = job.out / "report.html"
+    browser.get(page.as_uri())
+    assert (
+        f"{job.metrics['test']['model']['accuracy']:.1%} of 4 clips" in find(browser, "h1")[0].text
+    )
+    cell = find(browser, "#matrix button")[0]
+    cell.click()
+    widths = [image.get_property("naturalWidth") for image in find(browser, "#cell .card img")]
+    assert widths == [128] * int(cell.text)
+    assert len(find(browser, "#curves svg.chart")) == 4
+    assert "empty.mp4" in find(browser, "main")[0].text
+    assert_quiet(browser, page)
+
+
+def test_a_timeline_finds_the_dances_of_a_show_in_order(job, tmp_path):
+    rng, acts = np.random.default_rng(0), [("wave", "waltz"), ("kick", "swing")]
+    images = [image for move, _ in acts for image in demo.draw_dancer(move, 0.5, rng, seconds=6)]
+    samples = np.concatenate([demo.play(tune, 0.5, rng, seconds=6) for _, tune in acts])
+    show, vtt, page = (tmp_path / f"show.{suffix}" for suffix in ("mp4", "vtt", "html"))
+    show.write_bytes(encode_mp4(images, demo.FRAME_RATE, samples))
+    options = ["--json", "--window", 3, "--vtt", vtt, "--html", page]
+    segments = json_lines(dancerec("timeline", job.out, show, *options))
+    assert [list(one) for one in segments] == [["start", "end", "label", "confidence"]] * 2
+    assert [one["label"] for one in segments] == [FORMULA, ESCAPE]
+    edges = [one[edge] for one in segments for edge in ("start", "end")]
+    assert edges == pytest.approx([0, 6, 6, 12], abs=2)
+    assert vtt.read_text().count(" --> ") == page.read_text().count("<button data-start") == 2
+
+
+def test_a_model_of_format_1_still_opens(job, tmp_path):
+    old = shutil.copytree(job.out / "model", tmp_path / "old")
+    description = json.loads((old / "model.json").read_text())
+    fusion = {key: description["fusion"][key] for key in ("svm", "sharpness", "file")}
+    fusion |= {"method": "weighted", "stream_weights": [0.5, 2]}
+    (old / "model.json").write_text(json.dumps(description | {"format": 1, "fusion": fusion}))
+    scores = np.array([[[1.0, -1], [0, 1]]])
+    found = Model.load(str(old)).fusion.probabilities(scores, np.full((1, 2), np.nan))["model"]
+    assert found[0] == pytest.approx([1 / (1 + np.e), 1 / (1 + 1 / np.e)], abs=0.001)
 
 
 def test_rays_chatter_goes_to_its_log(job):

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from dancerec.hashing import fingerprint
 from dancerec.media.source import Images, Source
 from dancerec.storage import File
 
@@ -30,6 +32,7 @@ class Clip:
     source: Source | None = None  # None if the file is missing
     may_be_missing: bool = False  # published lists name videos that have since been taken down
     leaks: bool = False  # its group is also in a split that the model learns from
+    whole: "Clip | None" = None  # for a window, the row that it was cut from
 
     def __post_init__(self) -> None:
         if not self.group:
@@ -37,8 +40,27 @@ class Clip:
             cut_from = _CUT_FROM.fullmatch(without_suffix.rpartition("/")[2])
             self.group = (cut_from[1] or cut_from[2]) if cut_from else without_suffix
 
+    @property
+    def is_tested(self) -> bool:
+        return self.split == "test" and bool(self.label) and not self.leaks
+
     def attach(self, file: File | None, layers: dict[str, Images] | None = None) -> None:
         self.source = Source(file, self.start, self.end, layers)
+
+    def cut(self, spans: Iterable[Sequence[float]], recipe: object) -> list["Clip"]:
+        """Its windows. They share its group, and so its split."""
+        assert self.source
+        cut_from = fingerprint(self.source.key, recipe)
+        return [
+            replace(
+                self,
+                start=start,
+                end=end,
+                source=Source(self.source.file, start, end, self.source.layers, cut_from),
+                whole=self,
+            )
+            for start, end in spans
+        ]
 
 
 def tidy(text: str) -> str:

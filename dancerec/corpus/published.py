@@ -16,11 +16,14 @@ from dancerec.storage import File
 
 log = logging.getLogger(__name__)
 
-KINETICS_DANCES = {
-    "belly dancing", "breakdancing", "country line dancing", "cumbia", "dancing ballet",
+KINETICS_400_DANCES = {
+    "belly dancing", "breakdancing", "country line dancing", "dancing ballet",
     "dancing charleston", "dancing gangnam style", "dancing macarena", "jumpstyle dancing",
-    "krumping", "mosh pit dancing", "pirouetting", "robot dancing", "salsa dancing",
-    "shoot dance", "square dancing", "swing dancing", "tango dancing", "tap dancing", "zumba",
+    "krumping", "robot dancing", "salsa dancing", "swing dancing", "tango dancing", "tap dancing",
+    "zumba",
+}  # fmt: skip
+KINETICS_DANCES = KINETICS_400_DANCES | {
+    "cumbia", "mosh pit dancing", "pirouetting", "shoot dance", "square dancing",
 }  # fmt: skip
 
 _KINETICS = re.compile(r"(?=.*youtube_id)(?=.*time_start)(?!.*\bpath\b)", re.I)

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from dancerec.config import Settings
 from dancerec.corpus.clip import Clip
 from dancerec.errors import DancerecError, first_few
 from dancerec.partition import deal
 
 _MINIMUM_GROUPS = {"train": 2, "test": 1, "val": 1}  # of each class, met in this order
+_MINIMUM_RECORDINGS = {"train": 1, "test": 1, "val": 0}  # cut into windows, which fold by time
 _SHARES = {"train": 0.8, "test": 0.1, "val": 0.1}
 
 
@@ -45,11 +47,19 @@ def _sharing_footage(stretches: list[Clip]) -> Iterator[tuple[Clip, Clip]]:
         furthest = max(furthest, clip, key=lambda c: c.end or math.inf)
 
 
-def assign_splits(clips: Sequence[Clip], seed: int) -> list[str]:
+def assign_splits(clips: Sequence[Clip], settings: Settings) -> list[str]:
     """Gives each labelled clip its split and marks leaks. Returns remarks on what it decided."""
     clips = [clip for clip in clips if clip.label]
     remarks = []
     listed = {clip.split for clip in clips} - {None}
+    minimums = _MINIMUM_RECORDINGS if settings.windows.length else _MINIMUM_GROUPS
+    if settings.cross_validate:
+        _check_classes(clips, minimums["train"] + 1, "clips")
+        for clip in clips:
+            clip.split = "test"
+        return ["Cross-validation tests every clip once, so the listed splits are not used"] * bool(
+            listed
+        )
     if unlisted := [clip for clip in clips if listed and clip.split is None]:
         remarks.append(f"{len(unlisted):,} labelled clips have no split, so they are for training")
         for clip in unlisted:
@@ -58,8 +68,8 @@ def assign_splits(clips: Sequence[Clip], seed: int) -> list[str]:
     if "train" not in listed or listed == {"train"}:
         if listed:
             remarks.append(f"The corpus lists only {first_few(listed)} clips, so it is split anew")
-        _check_classes(clips, 3, "clips")
-        _deal(clips, ("train", "test", "val"), seed)
+        _check_classes(clips, minimums["train"] + 1, "clips")
+        _deal(clips, ("train", "test", "val"), minimums, settings.seed)
         return remarks
 
     if "test" not in listed:
@@ -67,15 +77,18 @@ def assign_splits(clips: Sequence[Clip], seed: int) -> list[str]:
         for clip in clips:
             clip.split = "test" if clip.split == "val" else clip.split
     train = [clip for clip in clips if clip.split == "train"]
-    _check_classes(train, 2, "training clips")
+    _check_classes(train, minimums["train"], "training clips")
     if not {"val", "test"} <= listed:
-        remarks.append("Validation clips are set aside from the training clips")
-        _deal(train, ("train", "val"), seed)
+        _deal(train, ("train", "val"), minimums, settings.seed)
+        if any(clip.split == "val" for clip in train):
+            remarks.append("Validation clips are set aside from the training clips")
     _mark_leaks(clips)
     return remarks
 
 
-def _deal(clips: Sequence[Clip], splits: Sequence[str], seed: int) -> None:
+def _deal(
+    clips: Sequence[Clip], splits: Sequence[str], minimums: dict[str, int], seed: int
+) -> None:
     shares = [_SHARES[split] / sum(map(_SHARES.__getitem__, splits)) for split in splits]
     # In order of path, so that sorting a table's rows does not change the split.
     clips = sorted(clips, key=lambda clip: (clip.path, clip.start or 0))
@@ -84,7 +97,7 @@ def _deal(clips: Sequence[Clip], splits: Sequence[str], seed: int) -> None:
         [clip.group for clip in clips],
         shares,
         seed=seed,
-        minimums=[_MINIMUM_GROUPS[split] for split in splits],
+        minimums=[minimums[split] for split in splits],
     )
     for clip, part in zip(clips, parts, strict=True):
         clip.split = splits[part]
@@ -118,5 +131,6 @@ def _check_classes(clips: Sequence[Clip], least_groups: int, kind: str) -> None:
         raise DancerecError(
             f"Too few {kind} to split: each class needs {least_groups} from different groups, "
             f"but {first_few(small)}. Without a group column, each file is one group, together "
-            "with its copies. Add clips, or leave such classes out with --classes."
+            "with its copies. Add clips, leave such classes out with --classes or, if the "
+            "recordings are long, cut them with --set windows.length=SECONDS."
         )

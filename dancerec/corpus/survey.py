@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dancerec.config import Settings
@@ -13,6 +13,7 @@ from dancerec.corpus.clip import MISSING, Clip
 from dancerec.corpus.splits import assign_splits, merge_groups
 from dancerec.errors import ClipError, DancerecError
 from dancerec.media.decoder import Decoder
+from dancerec.media.windows import cut
 from dancerec.progress import Progress
 
 
@@ -22,6 +23,7 @@ class Finding:
     error: str | None = None
     digest: str | None = None
     media: dict[str, Any] | None = None  # seconds, width, height, has_audio
+    windows: list[Clip] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         clip = self.clip
@@ -30,6 +32,7 @@ class Finding:
             "start": clip.start,
             "end": clip.end,
             "leaks": clip.leaks or None,
+            "windows": len(self.windows) or None,
             "error": self.error,
         }
         return listed | (self.media or {}) | {k: v for k, v in notable.items() if v is not None}
@@ -44,26 +47,25 @@ class Survey:
 def survey(corpus: str, settings: Settings, *, open_media: bool) -> Survey:
     findings = [Finding(clip) for clip in read_corpus(corpus, settings.corpus)]
     if open_media:
-        _open_all(findings, settings.resources.decode_timeout_seconds)
+        _open_all(findings, settings)
     usable = [finding for finding in findings if not finding.error]
-    clips = [finding.clip for finding in usable]
-    merge_groups(clips, (finding.digest for finding in usable))
-    trial = [replace(clip) for clip in clips]
+    merge_groups([finding.clip for finding in usable], (finding.digest for finding in usable))
+    trials = [[replace(c, group=f.clip.group) for c in f.windows or [f.clip]] for f in usable]
     try:
-        remarks = assign_splits(trial, settings.seed)
+        remarks = assign_splits([clip for clips in trials for clip in clips], settings)
     except DancerecError as error:
         remarks = [f"`run` would stop: {error}"]
     # A corpus's own splits are shown as listed; the remarks say what a run makes of them.
-    for clip, tried in zip(clips, trial, strict=True):
-        clip.split, clip.leaks = clip.split or tried.split, tried.leaks
+    for finding, (tried, *_) in zip(usable, trials, strict=True):
+        finding.clip.split, finding.clip.leaks = finding.clip.split or tried.split, tried.leaks
     return Survey(findings, remarks)
 
 
-def _open_all(findings: Sequence[Finding], timeout_seconds: float) -> None:
+def _open_all(findings: Sequence[Finding], settings: Settings) -> None:
     own = threading.local()
 
     def start() -> None:
-        own.decoder = Decoder(timeout_seconds)
+        own.decoder = Decoder(settings.resources.decode_timeout_seconds)
 
     def look(finding: Finding) -> None:
         try:
@@ -75,6 +77,8 @@ def _open_all(findings: Sequence[Finding], timeout_seconds: float) -> None:
             finding.error = str(error)
             return
         finding.digest = contents.digest
+        if settings.windows.length:
+            finding.windows = finding.clip.cut(cut(contents, start, end, settings.windows), None)
         finding.media = {
             "seconds": round(end - start, 3),
             "width": contents.width or None,

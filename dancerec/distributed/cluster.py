@@ -8,10 +8,13 @@ from typing import Any
 
 from dancerec import storage
 from dancerec.config import ResourceSettings
-from dancerec.distributed import extract, preflight, read, search, train
+from dancerec.distributed import extract, preflight, read, recordings, search, train
 from dancerec.distributed.capacity import Capacity
 from dancerec.distributed.connection import connect
+from dancerec.distributed.extract import Tally
+from dancerec.distributed.recordings import Surveyor
 from dancerec.features.base import Arrays, Feature
+from dancerec.media.source import Source
 from dancerec.store import Store, Stored, Table
 from dancerec.streams.base import RESULT, Reader, Team
 
@@ -54,24 +57,36 @@ class Cluster:
         orders: Sequence[extract.Order],
         features: Mapping[str, Feature],
         into: Store | Reader,
-    ) -> extract.Tally:
+        title: str = "Extracting",
+    ) -> Tally:
         """Keeps the ordered features in a store, or only a reader's result of them."""
         if orders and not self.capacity.uses_gpus and any(f.wants_gpu for f in features.values()):
             log.warning("RAFT and Keypoint R-CNN take minutes a clip without a GPU")
         timeout = self.capacity.settings.decode_timeout_seconds
         if isinstance(into, Store):
-            title, work = "Extracting", extract.Extracting(features, into.tables(features), timeout)
+            work = extract.Extracting(features, into.tables(features), timeout)
         else:
-            tables = {RESULT: self._results_of(into)}
-            title, work = "Labelling", extract.Extracting(features, tables, timeout, into)
+            work = extract.Extracting(features, {RESULT: self._results_of(into)}, timeout, into)
         return extract.extract(title, orders, work, self.capacity, self.needs)
 
-    def results(self, reader: Reader, keys: Sequence[str]) -> Stored:
+    def survey(self, title: str, surveyor: Surveyor, sources: Sequence[Source]) -> Tally:
+        """Keeps what `surveyor` makes of each whole recording."""
+        results = self._results_of(surveyor)
+        return recordings.survey(title, surveyor, sources, results, self.capacity, self.needs)
+
+    def results(self, reader: Reader | Surveyor, keys: Sequence[str]) -> Stored:
         return Stored.find(keys, {RESULT: self._results_of(reader)})
 
-    def read(self, title: str, reader: Reader, stored: Stored) -> list[Arrays | None]:
-        read.read(title, reader, stored, self._results_of(reader), self.capacity, self.needs)
-        return self.results(reader, stored.keys).load_all(RESULT)
+    def read(
+        self, title: str, reader: Reader, stored: Stored, *, light: bool = False
+    ) -> list[Arrays | None]:
+        return self.keep(title, reader, stored, light=light).load_all(RESULT)
+
+    def keep(self, title: str, reader: Reader, stored: Stored, *, light: bool = False) -> Stored:
+        """Like `read`, but the results stay in their store."""
+        results = self._results_of(reader)
+        read.read(title, reader, stored, results, self.capacity, self.needs, light=light)
+        return self.results(reader, stored.keys)
 
     def train(self, title: str, loop: Callable[[Team], object], *, steps: int, batch: int) -> None:
         train.train(
@@ -79,11 +94,10 @@ class Cluster:
         )
 
     def search(
-        self, identity: str, judge: Callable[[Any], float], candidates: Sequence[Any]
-    ) -> list[float]:
-        return search.search(
-            judge, candidates, storage.join(self.work.location, f"search-{identity}")
-        )
+        self, identity: str, title: str, judge: Callable[[Any], Any], trials: Sequence[Any]
+    ) -> list[Any]:
+        folder = storage.join(self.work.location, f"search-{identity}")
+        return search.search(title, judge, trials, folder)
 
-    def _results_of(self, reader: Reader) -> Table:
+    def _results_of(self, reader: Reader | Surveyor) -> Table:
         return self.work.table("results", reader.identity)

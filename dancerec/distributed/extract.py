@@ -5,8 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
+import numpy as np
 import ray
 
 from dancerec.distributed import stages
@@ -22,10 +24,17 @@ from dancerec.streams.base import RESULT, Reader
 
 log = logging.getLogger(__name__)
 
+_FEW_LIGHT_ORDERS = 100  # done on the driver in less time than workers take to start
+
 
 class Order(NamedTuple):
     source: Source
     features: tuple[str, ...]
+    windows: tuple[Source, ...] = ()  # if there are any, they are stored and the source is not
+
+    @property
+    def keys(self) -> list[str]:
+        return [source.key for source in self.windows or [self.source]]
 
 
 @dataclass
@@ -64,20 +73,31 @@ class Extracting:
 
     def whole(self, batches: list[list[Order]], device: str) -> Iterator[Tally]:
         for orders in batches:
-            writer = Writer(self.tables, [order.source.key for order in orders])
-            due = [order for order in orders if not writer.has(order.source.key, self._kept(order))]
+            keys = [key for order in orders for key in order.keys]
+            writer = Writer(self.tables, keys)
+            due = [o for o in orders if not all(writer.has(key, self._kept(o)) for key in o.keys)]
             tally = self._store(self.begin([due], device), writer, device, staged=False)
-            tally.clips = len(orders)
+            tally.clips = len(keys)
             yield tally
 
     def begin(self, batches: list[list[Order]], device: str) -> Iterator[_Begun]:
-        for source, features in (order for orders in batches for order in orders):
-            is_warm, started = self._extractor is not None, time.monotonic()
-            try:
-                outcome: Extraction | ClipError = self._on(device).begin(source, features)
-            except ClipError as error:
-                outcome = error
-            yield _Begun(source.key, outcome, time.monotonic() - started if is_warm else None)
+        for order in (order for orders in batches for order in orders):
+            outcomes = self._outcomes(order, device)
+            for key in order.keys:
+                is_warm, started = self._extractor is not None, time.monotonic()
+                outcome = next(outcomes)
+                yield _Begun(key, outcome, time.monotonic() - started if is_warm else None)
+
+    def _outcomes(self, order: Order, device: str) -> Iterator[Extraction | ClipError]:
+        source, features, windows = order
+        try:
+            if windows:
+                spans = np.array([(one.start_seconds, one.end_seconds) for one in windows])
+                yield from self._on(device).sweep(source, spans, features)
+            else:
+                yield self._on(device).begin(source, features)
+        except ClipError as error:
+            yield from repeat(error)
 
     def finish(self, clips: list[_Begun], device: str) -> Iterator[Tally]:
         writer = Writer(self.tables, [clip.key for clip in clips])
@@ -130,8 +150,13 @@ def extract(
     if not orders:
         return total
     ordered = {name for order in orders for name in order.features}
+    if len(orders) <= _FEW_LIGHT_ORDERS and all(work.features[name].is_light for name in ordered):
+        return next(work.whole([list(orders)], "cpu"))
     sends_frames = any(work.features[name].wants_gpu for name in ordered)
-    if (sends_frames or work.reader) and capacity.uses_gpus:
+    sweeps = any(order.windows for order in orders)
+    if sweeps and sends_frames and capacity.uses_gpus:  # a sweep cannot be handed on half done
+        pools = [stages.Stage(work.whole, capacity.gpu_pool())]
+    elif (sends_frames or work.reader) and capacity.uses_gpus:
         gpus = capacity.gpu_pool()
         decoders = capacity.cpu_pool(beside=gpus)
         clips_a_call = 2 if sends_frames else 32  # a clip's decoded frames are hundreds of MB
@@ -140,9 +165,10 @@ def extract(
         pools = [stages.Stage(work.whole, capacity.cpu_pool())]
     # Stretches of one recording come together, so that it is opened once for them.
     orders = sorted(orders, key=lambda order: order.source.location)
-    size = stages.batch_size(len(orders), pools[0].workers)
+    size = 1 if sweeps else stages.batch_size(len(orders), pools[0].workers)
     batches = [orders[first : first + size] for first in range(0, len(orders), size)]
-    with Progress(title, len(orders), "clips") as progress:
+    clips = sum(len(order.windows) or 1 for order in orders)
+    with Progress(title, clips, "windows" if sweeps else "clips") as progress:
         for tally in stages.run(batches, pools, needs):
             total.add(tally)
             progress.advance(tally.clips)

@@ -13,6 +13,7 @@ from dancerec.store import Stored, Table, Writer
 from dancerec.streams.base import RESULT, Reader
 
 _CLIPS_AT_ONCE = 5  # their three chunks each fill a network's batch
+_FEW_LIGHT_CLIPS = 1000  # done on the driver in less time than workers take to start
 
 
 @dataclass
@@ -36,7 +37,14 @@ class _Reading:
 
 
 def read(
-    title: str, reader: Reader, stored: Stored, results: Table, capacity: Capacity, needs: Needs
+    title: str,
+    reader: Reader,
+    stored: Stored,
+    results: Table,
+    capacity: Capacity,
+    needs: Needs,
+    *,
+    light: bool,
 ) -> None:
     """Adds to `results` what `reader` makes of each clip that is not there yet."""
     keys = stored.keys
@@ -44,7 +52,10 @@ def read(
     due = list({keys[n]: n for n in lacking}.values())
     if not due:
         return
-    workers = capacity.gpu_pool() if capacity.uses_gpus else capacity.cpu_pool()
+    if light and len(due) <= _FEW_LIGHT_CLIPS:
+        list(_Reading(reader, results)([stored.take(due)], "cpu"))
+        return
+    workers = capacity.gpu_pool() if capacity.uses_gpus and not light else capacity.cpu_pool()
     size = max(stages.batch_size(len(due), workers), _CLIPS_AT_ONCE)
     batches = [stored.take(due[first : first + size]) for first in range(0, len(due), size)]
     with Progress(title, len(due), "clips") as progress:

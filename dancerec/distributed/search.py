@@ -13,22 +13,23 @@ from dancerec.distributed.connection import ray_storage
 from dancerec.errors import DancerecError
 from dancerec.progress import Progress
 
-_CANDIDATES_A_TRIAL = 20  # starting a trial costs more than judging a candidate
 
-
-def search(judge: Callable[[Any], float], candidates: Sequence[Any], folder: str) -> list[float]:
-    """`judge` of each candidate. Finished trials are kept in `folder`, and not run again."""
-    firsts = range(0, len(candidates), _CANDIDATES_A_TRIAL)
-    receipts = {first: storage.join(folder, f"{first}.json") for first in firsts}
+def search(
+    title: str, judge: Callable[[Any], Any], trials: Sequence[Any], folder: str
+) -> list[Any]:
+    """`judge` of each trial. Finished ones are kept in `folder`, and not run again."""
+    if len(trials) == 1:  # nothing to share out
+        return [judge(trials[0])]
+    receipts = {number: storage.join(folder, f"{number}.json") for number in range(len(trials))}
     finished = storage.stat_many(receipts.values())
-    if due := [first for first in firsts if receipts[first] not in finished]:
+    if due := [number for number, receipt in receipts.items() if receipt not in finished]:
         run_folder = storage.join(folder, f"tune-{uuid.uuid4().hex[:12]}")
         os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
         os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
-        with Progress(f"Searching {len(candidates)} SVMs", len(due), "trials") as progress:
+        with Progress(title, len(due), "trials") as progress:
             results = tune.Tuner(
-                tune.with_parameters(_trial, judge=judge, candidates=candidates),
-                param_space={"first": tune.grid_search(due)},
+                tune.with_parameters(_trial, judge=judge, trials=trials),
+                param_space={"number": tune.grid_search(due)},
                 tune_config=tune.TuneConfig(reuse_actors=True),
                 run_config=tune.RunConfig(
                     verbose=0,
@@ -40,13 +41,13 @@ def search(judge: Callable[[Any], float], candidates: Sequence[Any], folder: str
         if results.errors:
             raise DancerecError(f"The search failed: {results.errors[0]}")
         storage.remove(run_folder)
-    return [score for first in firsts for score in json.loads(storage.read_bytes(receipts[first]))]
+    return [json.loads(storage.read_bytes(receipt)) for receipt in receipts.values()]
 
 
 def _trial(
-    config: dict[str, int], judge: Callable[[Any], float], candidates: Sequence[Any]
+    config: dict[str, int], judge: Callable[[Any], Any], trials: Sequence[Any]
 ) -> dict[str, Any]:
-    return {"scores": [judge(one) for one in candidates[config["first"] :][:_CANDIDATES_A_TRIAL]]}
+    return {"verdict": json.dumps(judge(trials[config["number"]]))}
 
 
 class _Keeper(tune.Callback):
@@ -59,6 +60,6 @@ class _Keeper(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        receipt = self._receipts[trial.config["first"]]
-        storage.write_bytes(receipt, json.dumps(result["scores"]).encode())
+        receipt = self._receipts[trial.config["number"]]
+        storage.write_bytes(receipt, result["verdict"].encode())
         self._progress.advance()

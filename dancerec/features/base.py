@@ -21,6 +21,7 @@ class Feature(ABC):
     version: ClassVar[int] = 1  # raised when the same settings come to give other arrays
     weights: ClassVar[tuple[str, ...]] = ()
     wants_gpu: ClassVar[bool] = False
+    is_light: ClassVar[bool] = False  # it decodes next to nothing
     device = "cpu"
     models: Any = None  # what `load_models` gave
 
@@ -31,8 +32,11 @@ class Feature(ABC):
         return None
 
     @abstractmethod
-    def request(self, contents: Contents, start: float, end: float) -> Request | None:
-        """What to decode of the stretch from `start` to `end`; None if there is nothing."""
+    def request(self, contents: Contents, start: float, end: float) -> Request | Arrays | None:
+        """What to decode of the stretch from `start` to `end`; None if there is nothing.
+
+        Arrays go to `compute` as they are.
+        """
 
     @abstractmethod
     def compute(self, media: Any) -> Arrays | None:

@@ -7,7 +7,7 @@ import torch
 
 from dancerec import hardware, weights
 from dancerec.config import EmbeddingSettings
-from dancerec.features.base import Arrays, Feature, on_screen
+from dancerec.features.base import Arrays, Feature, join, on_screen
 from dancerec.features.pretrained import imagenet_batch, quiet_transformers
 from dancerec.media.source import Contents, FrameRequest, Frames
 
@@ -30,30 +30,30 @@ class Embedding(Feature):
     def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
         if not contents.layers:
             return None
-        count = self.settings.views * _FRAMES
+        views = round((end - start) * self.settings.rate / _FRAMES + 0.01)
+        count = _FRAMES * min(max(views, 1), self.settings.max_views)
         times = start + (np.arange(count) + 0.5) / count * (end - start)
         return FrameRequest(on_screen(contents.frame_seconds, times).reshape(-1, _FRAMES), _PIXELS)
 
     @torch.inference_mode()
     def compute(self, media: Frames) -> Arrays:
-        """`vectors` is (views, width) float16."""
-        views = [_central_square(media.chunk(view)) for view in range(len(media.seconds))]
         with hardware.mixed_precision(self.device):
-            vectors = torch.cat([self.see(imagenet_batch(view).to(self.device)) for view in views])
-        return {
-            "vectors": vectors.half().cpu().numpy(),
-            "seconds": media.seconds.astype(np.float32),
-        }
+            views = [self._view(media.chunk(view)) for view in range(len(media.seconds))]
+        return join(views) | {"seconds": media.seconds.astype(np.float32)}
 
-    def see(self, frames: torch.Tensor) -> torch.Tensor:
-        """(8, 3, 224, 224) -> (1, 512)."""
-        return self.embed(frames)[0]
+    def keep(
+        self, video: torch.Tensor, frames: torch.Tensor, patches: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
+        """What is stored of one view's (512,), (8, 512) and (8, 49, 768)."""
+        return {"videos": video, "frames": frames}
 
-    def embed(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The video's vector, and each frame's patches."""
-        seen = self.models.vision_model(pixel_values=frames)
-        by_frame = self.models.visual_projection(seen.pooler_output)
-        return self.models.mit(by_frame[None]).pooler_output, seen.last_hidden_state[:, 1:]
+    def _view(self, images: np.ndarray) -> Arrays:
+        batch = imagenet_batch(_central_square(images)).to(self.device)
+        seen = self.models.vision_model(pixel_values=batch)
+        frames = self.models.visual_projection(seen.pooler_output)
+        video = self.models.mit(frames[None]).pooler_output[0]
+        kept = self.keep(video, frames, seen.last_hidden_state[:, 1:])
+        return {name: values[None].half().cpu().numpy() for name, values in kept.items()}
 
 
 def _central_square(images: np.ndarray) -> np.ndarray:

@@ -1,16 +1,18 @@
 """A clip -> its features. Training and prediction both come through here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 
 from dancerec import weights
 from dancerec.errors import ClipError, DancerecError
-from dancerec.features.base import Arrays, ClipFeatures, Feature
+from dancerec.features.base import Arrays, ClipFeatures, Compute, Feature
+from dancerec.features.sound import SoundFeature
 from dancerec.media.decoder import Decoder
-from dancerec.media.source import Media, Source
+from dancerec.media.source import Contents, Media, Request, Source
 
 
 @dataclass
@@ -31,16 +33,17 @@ class Extractor:
         for feature in features.values():
             feature.device = device
 
+    def contents(self, source: Source) -> Contents:
+        return self._decoder.contents(source)
+
     def extract(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
         return self.finish(self.begin(source, names))
 
     def begin(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
         """Decodes once for all the features in `names`, and computes those that want no GPU."""
-        contents = self._decoder.contents(source)
-        start, end = contents.stretch(source)
+        contents = self.contents(source)
         features: ClipFeatures = dict.fromkeys(self._features if names is None else names)
-        requests = {name: self._features[name].request(contents, start, end) for name in features}
-        media = self._decoder.read(source, contents, {n: r for n, r in requests.items() if r})
+        media = self._read(source, contents, features, *contents.stretch(source))
         for name in [name for name in media if not self._features[name].wants_gpu]:
             features[name] = self._compute(name, media.pop(name))
         return Extraction(contents.digest, features, media)
@@ -51,7 +54,47 @@ class Extractor:
             extraction.features[name] = self._compute(name, media)
         return extraction
 
-    def _compute(self, name: str, media: Media) -> Arrays | None:
+    def sweep(
+        self, source: Source, spans: np.ndarray, names: Iterable[str] | None = None
+    ) -> Iterator[Extraction]:
+        """The features of each window in `spans`, which is (windows, 2) seconds in order.
+
+        The picture is extracted once, in pieces about a window long, and each window is a slice of
+        the pieces that it touches. Sound costs little, so each window's is its own.
+        """
+        contents, names = self.contents(source), list(self._features if names is None else names)
+        heard = [name for name in names if isinstance(self._features[name], SoundFeature)]
+        seen = [name for name in names if name not in heard]
+        start, end = contents.stretch(source)
+        count = round((end - start) / max(np.median(np.diff(spans)), 0.1))
+        edges = np.linspace(start, end, max(count, 1) + 1)
+        pieces: dict[int, ClipFeatures] = {}
+        for begins, ends in spans.tolist():
+            inner = edges[1:-1]
+            touched = range(inner.searchsorted(begins, "right"), inner.searchsorted(ends) + 1)
+            for piece in (piece for piece in touched if piece not in pieces):
+                if piece - 1 not in pieces:
+                    walks = {name: self._features[name].walk() for name in seen}
+                media = self._read(source, contents, seen, *edges[piece : piece + 2])
+                pieces[piece] = {n: self._compute(n, one, walks[n]) for n, one in media.items()}
+            pieces = {piece: arrays for piece, arrays in pieces.items() if piece >= touched[0]}
+            features: ClipFeatures = dict.fromkeys(names)
+            for name in seen:
+                if parts := [arrays for piece in touched if (arrays := pieces[piece].get(name))]:
+                    features[name] = self._features[name].window(parts, begins, ends)
+            for name, sound in self._read(source, contents, heard, begins, ends).items():
+                features[name] = self._compute(name, sound)
+            yield Extraction(contents.digest, features, {})
+
+    def _read(
+        self, source: Source, contents: Contents, names: Iterable[str], start: float, end: float
+    ) -> dict[str, Media]:
+        asked = {name: self._features[name].request(contents, start, end) for name in names}
+        requests = {name: one for name, one in asked.items() if isinstance(one, Request)}
+        answers = asked | (self._decoder.read(source, contents, requests) if requests else {})
+        return {name: one for name, one in answers.items() if one is not None}  # type: ignore[misc]
+
+    def _compute(self, name: str, media: Media, walk: Compute | None = None) -> Arrays | None:
         feature = self._features[name]
         if feature.weights and feature.models is None:
             try:
@@ -62,7 +105,7 @@ class Extractor:
                     f"{feature.device}: {error}\nIf a file is damaged, delete it to fetch it again."
                 ) from error
         try:
-            return feature.compute(media)
+            return (walk or feature.compute)(media)
         except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
             # The machine's fault, which would go on to fail every clip that came to it.
             raise DancerecError(f"Cannot compute {name} on {feature.device}: {error}") from error

@@ -1,5 +1,6 @@
 """The paper's mel spectrogram."""
 
+import cv2
 import librosa
 import numpy as np
 
@@ -24,3 +25,9 @@ class Mel(SoundFeature):
             "levels": np.round((decibels / RANGE_DB + 1) * 255).astype(np.uint8, order="C"),
             "seconds": seconds.astype(np.float32),
         }
+
+
+def paint(levels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """(height, width, 3) uint8 RGB, with the bass at the bottom."""
+    scaled = cv2.resize(levels[::-1], (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.cvtColor(cv2.applyColorMap(scaled, cv2.COLORMAP_MAGMA), cv2.COLOR_BGR2RGB)

@@ -9,6 +9,7 @@ from dancerec.media.source import Contents, FrameRequest, Frames
 
 
 class Tracks(Feature):
+    version = 2
     weights = WEIGHTS
 
     def __init__(self, settings: TrackSettings, pose: PoseSettings) -> None:
@@ -34,7 +35,7 @@ class Tracks(Feature):
         `keypoints` are x and y in picture heights, and a confidence. `bodies` are x, y and depth in
         metres from the hips.
         """
-        joints = self.models.follow(media, self.settings.people)
+        joints = self.models.follow(media, self.settings.people, apart=True)
         height = media.pool.shape[1]
         return {
             "keypoints": (joints[..., :3] / (height, height, 1)).astype(np.float16),

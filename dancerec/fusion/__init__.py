@@ -4,99 +4,108 @@ Scores are (clips, streams, classes) logits. A stream that a clip has no input f
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, softmax
 
-from dancerec import partition
 from dancerec.config import Settings
-from dancerec.fusion.svm import Candidate, Svm, cross_validate, draw_candidates
+from dancerec.fusion.search import Search, search_svms
+from dancerec.fusion.weighing import Weighing, evidence, present
+from dancerec.partition import Fold
+from dancerec.svm import Svm, cross_validate
 
 log = logging.getLogger(__name__)
 
-Search = Callable[[Callable[[Candidate], float], Sequence[Candidate]], list[float]]
+FUSIONS = ("average", "weighted", "svm", "model")
+_STRANGE_FROM = 2.0  # standard deviations beyond a typical held-out clip
+_STRANGE_SLOPE = 4.0
 
 
 @dataclass(frozen=True)
 class Fusion:
     method: str  # which of `probabilities` the model answers with
-    stream_weights: np.ndarray
+    weighing: Weighing
     svm: Svm
+    skills: np.ndarray  # (streams,) 0 at chance, 1 if never wrong
 
-    def probabilities(self, scores: np.ndarray) -> dict[str, np.ndarray]:
-        """(clips, classes) by each way of fusing, and by the chosen one as `model`."""
-        weighted = softmax(self.stream_weights @ _evidence(scores), axis=1)
+    def probabilities(self, scores: np.ndarray, novelty: np.ndarray) -> dict[str, np.ndarray]:
+        """(clips, classes) by each way of fusing, and by the chosen one as `model`.
+
+        `novelty` is (clips, streams), NaN for a stream that does not gauge it.
+        """
+        weighted = self.weighing.probabilities(scores)
         # The SVM may never have seen a stream missing, but weighing works with any that are left.
-        complete = _present(scores).all(axis=1, keepdims=True)
+        complete = present(scores).all(axis=1, keepdims=True)
         fused = {
             "average": np.nanmean(softmax(scores.astype(float), axis=2), axis=1),
             "weighted": weighted,
-            "svm": np.where(complete, self.svm.probabilities(_vectors(scores)), weighted),
+            "svm": np.where(
+                complete, np.exp(self.svm.log_probabilities(vectors(scores))), weighted
+            ),
         }
-        return fused | {"model": fused[self.method]}
+        return fused | {"model": dilute(fused[self.method], self._strangeness(scores, novelty))}
+
+    def _strangeness(self, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """In 0..1. New music does not make a clip strange if the music never told the dance."""
+        votes = self.skills**2 * present(scores)
+        gauged = votes * ~np.isnan(novelty)
+        total = np.maximum(gauged.sum(axis=1), votes.max(axis=1)) + 1e-9
+        mean = (gauged * np.nan_to_num(novelty)).sum(axis=1) / total
+        return expit(_STRANGE_SLOPE * (mean - _STRANGE_FROM))
+
+
+def dilute(probabilities: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Spreads a `share` of each row over all classes. Their order stays as it was."""
+    share = 0.999 * share[:, None]
+    return (1 - share) * probabilities + share / probabilities.shape[1]
+
+
+def vectors(scores: np.ndarray) -> np.ndarray:
+    return np.hstack([evidence(scores).reshape(len(scores), -1), ~present(scores)])
 
 
 def fit_fusion(
-    scores: np.ndarray, labels: np.ndarray, groups: np.ndarray, settings: Settings, search: Search
+    scores: np.ndarray,
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    settings: Settings,
+    search: Search,
 ) -> tuple[Fusion, dict[str, Any]]:
-    """The fusion of training clips' scores, and a summary of the search."""
-    folds = partition.folds(labels, groups, settings.search.folds, seed=settings.seed)
-    fold_count = int(folds.max()) + 1
-    if fold_count < settings.search.folds:
+    """The fusion of training clips' held-out scores, and a summary of the search."""
+    if len(folds) < settings.search.folds:
         log.info(
             "The training clips have too few groups for %d folds; using %d",
             settings.search.folds,
-            fold_count,
+            len(folds),
         )
-    vectors, classes = _vectors(scores), scores.shape[2]
-    candidates = draw_candidates(settings.search.candidates, settings.seed)
-    accuracies = search(partial(_accuracy, vectors, labels, folds), candidates)
-    best = candidates[int(np.argmax(accuracies))]
-    svm = Svm.fit(best, vectors, labels, folds, classes)
-    weights = _fit_weights(scores, labels)
+    inputs, classes = vectors(scores), scores.shape[2]
+    tried = search_svms(inputs, labels, folds, settings.search, settings.seed, search)
+    best = max(tried, key=lambda candidate: tried[candidate] or 0)
+    svm, _ = Svm.fit(best, inputs, labels, folds, classes)
+    weighing = Weighing.fit(scores, labels)
 
     method = settings.fusion.method
     if method == "auto":
-        svm_right = cross_validate(best, vectors, labels, folds) == labels
-        gains = svm_right * 1.0 - ((weights @ _evidence(scores)).argmax(axis=1) == labels)
+        svm_right = cross_validate(best.C, best.similarity(inputs, inputs), labels, folds) == labels
+        gains = svm_right * 1.0 - (weighing.probabilities(scores).argmax(axis=1) == labels)
         # The best of hundreds of candidates wins by luck too, so it must win clearly.
         method = "svm" if gains.mean() > 2 * gains.std() / len(gains) ** 0.5 else "weighted"
-    summary = {"candidates": len(candidates), "folds": fold_count, "best": best._asdict()}
-    return Fusion(method, weights, svm), summary | {"accuracy": max(accuracies)}
+    summary = {
+        "candidates": len(tried),
+        "folds": len(folds),
+        "best": best._asdict(),
+        "accuracy": tried[best],
+        "tried": [c._asdict() | {"accuracy": a} for c, a in tried.items() if a is not None],
+    }
+    return Fusion(method, weighing, svm, _skills(scores, labels)), summary
 
 
-def _present(scores: np.ndarray) -> np.ndarray:
-    return ~np.isnan(scores[:, :, 0])
-
-
-def _evidence(scores: np.ndarray) -> np.ndarray:
-    """Logits about their mean, so that a missing stream's zeros favour no class."""
-    return np.nan_to_num(scores - scores.mean(axis=2, keepdims=True)).astype(float)
-
-
-def _vectors(scores: np.ndarray) -> np.ndarray:
-    return np.hstack([_evidence(scores).reshape(len(scores), -1), ~_present(scores)])
-
-
-def _accuracy(
-    vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray, candidate: Candidate
-) -> float:
-    return float(np.mean(cross_validate(candidate, vectors, labels, folds) == labels))
-
-
-def _fit_weights(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How far to trust each stream: the weights under which the labels are most likely."""
-    evidence = _evidence(scores)
-    doubt = 1 / (len(labels) + 2)  # keeps weights finite when every clip is right
-
-    def loss(weights: np.ndarray) -> float:
-        logs = log_softmax(weights @ evidence, axis=1)
-        return -(1 - doubt) * logs[np.arange(len(labels)), labels].mean() - doubt * logs.mean()
-
-    # Never quite zero, since a stream may be all that some clip has.
-    return minimize(loss, np.ones(scores.shape[1]), bounds=[(0.01, 100)] * scores.shape[1]).x
+def _skills(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    has = present(scores)
+    right = (evidence(scores).argmax(axis=2) == labels[:, None]) & has
+    weight = 1 / np.bincount(labels)[labels]
+    balanced, chance = weight @ right / np.maximum(weight @ has, 1e-9), 1 / len(np.unique(labels))
+    return np.maximum(balanced - chance, 0) / (1 - chance)

@@ -8,9 +8,7 @@ from dancerec.errors import ClipError
 from dancerec.hashing import content_hash
 from dancerec.media import damage
 from dancerec.media.recording import Recording
-from dancerec.media.source import Contents, Images, check_limits
-
-FRAME_RATE = 30  # pictures do not say theirs
+from dancerec.media.source import NOMINAL_FRAME_RATE, Contents, Images, check_limits
 
 
 class NumberedPictures:
@@ -23,12 +21,12 @@ class NumberedPictures:
         check_limits(width=width, height=height)
         heard = self._sound.contents if self._sound else None
         self.contents = Contents(
-            seconds=max(count / FRAME_RATE, heard.seconds if heard else 0),
+            seconds=max(count / NOMINAL_FRAME_RATE, heard.seconds if heard else 0),
             has_audio=bool(heard and heard.has_audio),
             digest=content_hash(b"".join(sample.tobytes() for sample in samples)),
             width=width,
             height=height,
-            frame_seconds=np.arange(count) / FRAME_RATE,
+            frame_seconds=np.arange(count) / NOMINAL_FRAME_RATE,
             layers=tuple(layers),
         )
 

@@ -12,6 +12,7 @@ from dancerec.storage import File
 MAX_SIDE_PIXELS = 8192
 MAX_HOURS = 24
 SAMPLE_RATE = 22_050
+NOMINAL_FRAME_RATE = 30  # of what has none: numbered pictures, and sound
 
 
 class Images(NamedTuple):
@@ -33,6 +34,7 @@ class Source:
     start_seconds: float | None = None
     end_seconds: float | None = None
     layers: dict[str, Images] | None = None  # "rgb", and "flow" and "pose" if published
+    cut_from: str | None = None  # for a window, stands for its recording and the way it was cut
 
     @property
     def location(self) -> str:
@@ -45,7 +47,8 @@ class Source:
     @property
     def key(self) -> str:
         """Changes with the file and with the stretch, and with nothing else."""
-        return fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
+        key = fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
+        return fingerprint(key, self.cut_from) if self.cut_from else key
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """A corpus's way through a job: which clips are still in it, which failed, and why."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from itertools import compress
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,15 +15,19 @@ from dancerec.corpus import read_corpus
 from dancerec.corpus.clip import MISSING, SPLITS, Clip
 from dancerec.distributed.cluster import Cluster
 from dancerec.distributed.extract import Order, Tally
+from dancerec.distributed.recordings import Surveyor
 from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays
+from dancerec.features.windows import Windows
 from dancerec.media.source import Source
-from dancerec.model import Judge, no_input
+from dancerec.model import no_input
 from dancerec.pipeline import outputs, pilot
 from dancerec.store import Store, Stored
-from dancerec.streams import features_for, make_streams
-from dancerec.streams.base import RESULT, Examples
+from dancerec.streams import features_for, weights_for
+from dancerec.streams.base import RESULT
+from dancerec.verdicts import Judge, Verdict
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -45,57 +51,55 @@ class Intake:
         intake.require_any_usable()
         return intake
 
+    def cluster(
+        self, out: str, store: str | None, weights: Sequence[str] = (), inputs: Sequence[str] = ()
+    ) -> AbstractContextManager[Cluster]:
+        """One whose nodes have proved that they see a few files from across the corpus."""
+        spread = self._sources()[:: len(self.clips) // 3 + 1]
+        return Cluster.open(
+            self.settings.resources,
+            out=out,
+            store=store,
+            inputs=[*storage.stat_many(source.location for source in spread), *inputs],
+            weights=[*weights_for(self.features.values()), *weights],
+        )
+
     def extract(self, cluster: Cluster, store: Store) -> Stored:
         """Extracts what the store lacks. Returns where the features of `clips` are."""
+        self._cut(cluster, store)
         tables = store.tables(self.features)
         stored = Stored.find(self._keys(), tables)
         lacking = np.column_stack([stored.lacks(name) for name in tables])
-        if self._order(cluster, lacking, store):
+        if self._order(cluster, lacking, store, "Extracting"):
             stored = Stored.find(self._keys(), tables)
-        streams = make_streams(self.settings).values()
-        usable = np.any([stored.has_input(stream.reads) for stream in streams], axis=0)
+        usable = np.any([stored.has_input([name]) for name in tables], axis=0)
         whole = ~np.any([stored.lacks(name) for name in tables], axis=0)
         kept = self._keep(usable & whole, no_input(self.settings))
         return stored if len(kept) == len(stored) else stored.take(kept)
 
-    def label(self, cluster: Cluster, judge: Judge, store: Store | None) -> list[Arrays | None]:
+    def label(self, cluster: Cluster, judge: Judge, store: Store | None) -> list[Verdict | None]:
         """The verdict on each of `clips`, keeping their features only if there is a `store`."""
         if store:
-            return cluster.read("Labelling", judge, self.extract(cluster, store))
+            return judge.verdicts(cluster.read("Labelling", judge, self.extract(cluster, store)))
+        self._cut(cluster, cluster.work)
         lacking = cluster.results(judge, self._keys()).lacks(RESULT)
-        self._order(cluster, np.repeat(lacking[:, None], len(self.features), axis=1), judge)
-        return cluster.results(judge, self._keys()).load_all(RESULT)
+        self._order(cluster, lacking[:, None].repeat(len(self.features), 1), judge, "Labelling")
+        return judge.verdicts(cluster.results(judge, self._keys()).load_all(RESULT))
 
-    def settle(
-        self, verdicts: Sequence[Arrays | None], recipe: Settings
-    ) -> list[tuple[Clip, Arrays]]:
-        """Pairs `clips` with their verdicts. Those without one have failed."""
-        self._keep([verdict is not None for verdict in verdicts], no_input(recipe))
-        return list(zip(self.clips, filter(None, verdicts), strict=True))
+    def survey(self, cluster: Cluster, surveyor: Surveyor) -> list[Arrays | None]:
+        """What `surveyor` makes of each of `clips`, whole."""
+        lacking = self._pilot(cluster.results(surveyor, self._keys()).lacks(RESULT)[:, None])
+        due = {source.key: source for source in compress(self._sources(), lacking[:, 0])}
+        self._tally, self._ordered = (
+            cluster.survey("Labelling", surveyor, [*due.values()]),
+            set(due),
+        )
+        return cluster.results(surveyor, self._keys()).load_all(RESULT)
 
-    def examples(self, stored: Stored) -> tuple[list[str], Examples, Examples]:
-        """The classes, and the training and validation clips. Test labels are not looked at."""
-        classes = sorted({clip.label or "" for clip in self.clips if clip.split == "train"} - {""})
-        numbers = {label: number for number, label in enumerate(classes)}
-
-        def of(split: str) -> Examples:
-            chosen = [
-                (clip.path, clip.start or 0, index)
-                for index, clip in enumerate(self.clips)
-                if clip.split == split and clip.label in numbers and not clip.leaks
-            ]
-            indices = [index for *_, index in sorted(chosen)]  # whatever the table's order
-            labels = np.array([numbers[self.clips[n].label or ""] for n in indices], int)
-            groups: dict[str, int] = {}
-            members = [groups.setdefault(self.clips[n].group, len(groups)) for n in indices]
-            return Examples(stored.take(indices), labels, np.array(members, int))
-
-        return classes, of("train"), of("val")
-
-    def some_files(self) -> list[str]:
-        """A few files from across the corpus, for nodes to prove that they see it."""
-        spread = self._sources()[:: len(self.clips) // 3 + 1]
-        return list(storage.stat_many(source.location for source in spread))
+    def settle(self, results: Sequence[T | None], recipe: Settings) -> list[tuple[Clip, T]]:
+        """Pairs `clips` with their results. Those without one have failed."""
+        self._keep([result is not None for result in results], no_input(recipe))
+        return list(zip(self.clips, filter(None, results), strict=True))
 
     def counts(self) -> dict[str, int]:
         splits = Counter(clip.split for clip in self.clips if clip.label)
@@ -133,17 +137,49 @@ class Intake:
             f"{headline}. For example, {example.path} {reason}.{hint} See {ledger}."
         )
 
-    def _order(self, cluster: Cluster, lacking: np.ndarray, into: Store | Judge) -> bool:
+    def _cut(self, cluster: Cluster, store: Store) -> None:
+        """Puts their windows in the place of `clips`, if the settings ask for that."""
+        if not self.settings.windows.length:
+            return
+        features = {"windows": Windows(self.settings.windows)}
+        keys, tables = self._keys(), store.tables(features)
+        due = compress(self._sources(), Stored.find(keys, tables).lacks("windows"))
+        orders = {source.key: Order(source, ("windows",)) for source in due}
+        self._tally = cluster.extract([*orders.values()], features, store, "Cutting")
+        cuts = self.settle(Stored.find(keys, tables).load_all("windows"), self.settings)
+        self.require_any_usable()
+        recipe = features["windows"].recipe
+        self.clips = [w for clip, cut in cuts for w in clip.cut(cut["seconds"].tolist(), recipe)]
+        self._corpus_size = len(self.clips)
+
+    def _pilot(self, lacking: np.ndarray) -> np.ndarray:
+        """Cuts `clips` down to the sample, if there is one, and the rows of `lacking` with them."""
+        if not self._sample:
+            return lacking
+        due, in_a_row = np.flatnonzero(lacking.any(axis=1)), bool(self.clips[0].whole)
+        chosen = pilot.choose(due, len(self.clips), self._sample, self.settings.seed, in_a_row)
+        self.clips = [self.clips[n] for n in chosen]
+        return lacking[chosen]
+
+    def _order(
+        self, cluster: Cluster, lacking: np.ndarray, into: Store | Judge, title: str
+    ) -> bool:
         """Extracts the (clips, features) that are `lacking`. False if nothing has changed."""
-        due = np.flatnonzero(lacking.any(axis=1))
-        if self._sample:
-            due = pilot.choose(due, len(self.clips), self._sample, self.settings.seed)
-            self.clips, lacking = [self.clips[n] for n in due], lacking[due]
-            due = np.flatnonzero(lacking.any(axis=1))
-        sources, names = self._sources(), np.array(list(self.features))
-        orders = {sources[n].key: Order(sources[n], tuple(names[lacking[n]].tolist())) for n in due}
-        self._tally = cluster.extract(list(orders.values()), self.features, into)
-        self._ordered = set(orders)
+        lacking, names = self._pilot(lacking), np.array(list(self.features))
+        sources = self._sources()
+        members: dict[str, dict[str, int]] = defaultdict(dict)  # a recording's clips, by their keys
+        for n in np.flatnonzero(lacking.any(axis=1)).tolist():
+            members[sources[n].cut_from or sources[n].key][sources[n].key] = n
+
+        def order(clips: list[int]) -> Order:
+            features = tuple(names[lacking[clips].any(axis=0)].tolist())
+            if (whole := self.clips[clips[0]].whole) and whole.source:
+                return Order(whole.source, features, tuple(sources[n] for n in clips))
+            return Order(sources[clips[0]], features)
+
+        orders = [order([*clips.values()]) for clips in members.values()]
+        self._tally = cluster.extract(orders, self.features, into, title)
+        self._ordered = {key for clips in members.values() for key in clips}
         return bool(orders or self._sample)
 
     def _keep(self, usable: Iterable[bool], reason: str) -> list[int]:

@@ -1,17 +1,34 @@
 """The files that a job leaves in OUT."""
 
+import io
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dancerec import metrics, spreadsheet, storage
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dancerec import spreadsheet, storage
 from dancerec.config import Settings
 from dancerec.corpus.clip import Clip
-from dancerec.errors import DancerecError
-from dancerec.features.base import Arrays
-from dancerec.model import FUSIONS, Model
+from dancerec.hashing import content_hash
+from dancerec.model import Predictor
+from dancerec.segments import Segment
+from dancerec.verdicts import Judged, Verdict, by_recording
 
-Judged = Sequence[tuple[Clip, Arrays]]  # each clip with its `Judge`'s verdict
+log = logging.getLogger(__name__)
+
+_PREDICTIONS = ("path", "start", "end", "split", "label", "predicted", "confidence", "unsure")
+_SEGMENTS = pa.schema(
+    {
+        "path": pa.string(),
+        "start": pa.float64(),
+        "end": pa.float64(),
+        "label": pa.string(),
+        "confidence": pa.float64(),
+    }
+)
 
 
 def write_failures(out: str, failures: Iterable[tuple[Clip, str]]) -> str:
@@ -21,40 +38,55 @@ def write_failures(out: str, failures: Iterable[tuple[Clip, str]]) -> str:
     return location
 
 
-def write_predictions(out: str, model: Model, judged: Judged) -> None:
-    def row(clip: Clip, verdict: Arrays) -> tuple[object, ...]:
-        best, confidence = verdict["model"].tolist()
-        unsure = "true" if model.is_unsure(confidence) else "false"
+def write_predictions(out: str, predictor: Predictor, judged: Judged) -> None:
+    """A row for each of the corpus's. If they were cut, windows.csv has a row for each window."""
+
+    def row(clip: Clip, verdict: Verdict) -> tuple[object, ...]:
+        best, confidence = verdict.answer
+        unsure = "true" if predictor.is_unsure(confidence) else "false"
         known = clip.path, clip.start, clip.end, clip.split, clip.label
-        return *known, model.classes[int(best)], round(confidence, 4), unsure
+        return *known, best, round(confidence, 4), unsure
 
-    header = ("path", "start", "end", "split", "label", "predicted", "confidence", "unsure")
-    spreadsheet.write(storage.join(out, "predictions.csv"), header, (row(*one) for one in judged))
+    def write(name: str, rows: Judged) -> None:
+        spreadsheet.write(storage.join(out, name), _PREDICTIONS, (row(*one) for one in rows))
+
+    if predictor.settings.windows.length:
+        write("windows.csv", judged)
+        judged = by_recording(judged)
+    write("predictions.csv", judged)
 
 
-def score_test_clips(model: Model, judged: Judged) -> dict[str, Any]:
-    """`test` leaves out clips that leak. If there are any, `test_as_published` has them in."""
+def write_segments(out: str, found: Iterable[tuple[Clip, Sequence[Segment]]]) -> None:
+    rows = [{"path": _storable(c.path), **one.to_json()} for c, own in found for one in own]
+    parquet = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows, _SEGMENTS), parquet)
+    storage.write_bytes(storage.join(out, "segments.parquet"), parquet.getvalue())
 
-    def score(clips: Judged) -> dict[str, Any]:
-        figures = {}
-        for method in (*model.settings.streams, *FUSIONS):
-            rows = [
-                (clip.label, model.classes[int(verdict[method][0])], clip.group)
-                for clip, verdict in clips
-                if method in verdict
-            ]
-            if rows:
-                figures[method] = metrics.score(*zip(*rows, strict=True))
-        return figures
-
-    test = [(clip, verdict) for clip, verdict in judged if clip.split == "test" and clip.label]
-    clean = [(clip, verdict) for clip, verdict in test if not clip.leaks]
-    if not clean:
-        raise DancerecError("No test clip has the picture or sound that the model learnt from.")
-    as_published = {"test_as_published": score(test)} if len(clean) < len(test) else {}
-    return {"test": score(clean)} | as_published
+    # segments.csv is there to be corrected, so a copy that someone has changed is left alone.
+    location = storage.join(out, "segments.csv")
+    receipt = storage.join(out, "work", "segments.hash")
+    written = storage.stat(receipt) and storage.read_bytes(receipt)
+    is_edited = storage.stat(location) and written != _hash_of(location)
+    if is_edited:
+        location = storage.join(out, "segments-new.csv")
+        log.info("segments.csv has been edited, so this run's go to %s", location)
+    spreadsheet.write(location, _SEGMENTS.names, ([*row.values()] for row in rows))
+    if not is_edited:
+        storage.write_bytes(receipt, _hash_of(location))
 
 
 def write_record(out: str, settings: Settings, figures: dict[str, Any]) -> None:
     storage.write_bytes(storage.join(out, "config.yaml"), settings.to_yaml().encode())
-    storage.write_bytes(storage.join(out, "metrics.json"), json.dumps(figures, indent=2).encode())
+    write_json(storage.join(out, "metrics.json"), figures)
+
+
+def write_json(location: str, value: object) -> None:
+    storage.write_bytes(location, json.dumps(value, indent=2).encode())
+
+
+def _hash_of(location: str) -> bytes:
+    return content_hash(storage.read_bytes(location)).encode()
+
+
+def _storable(path: str) -> str:
+    return path.encode(errors="backslashreplace").decode()

@@ -8,9 +8,15 @@ from dancerec.distributed.capacity import Capacity
 from dancerec.distributed.extract import Tally
 
 
-def choose(due: np.ndarray, clips: int, count: int, seed: int) -> np.ndarray:
-    """`count` random clips, of those with work still `due` if there are any."""
-    return np.sort(np.random.default_rng(seed).permutation(due if len(due) else clips)[:count])
+def choose(due: np.ndarray, clips: int, count: int, seed: int, in_a_row: bool) -> np.ndarray:
+    """`count` random clips, of those with work still `due` if there are any.
+
+    Windows are taken `in_a_row`, since they share their work with their neighbours.
+    """
+    pool, rng = due if len(due) else np.arange(clips), np.random.default_rng(seed)
+    if in_a_row:
+        return pool[rng.integers(max(len(pool) - count, 0) + 1) :][:count]
+    return np.sort(rng.permutation(pool)[:count])
 
 
 def project(tally: Tally, clips: int, capacity: Capacity) -> dict[str, Any] | None:

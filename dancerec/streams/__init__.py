@@ -8,11 +8,19 @@ from dancerec.features import make_features
 from dancerec.features.base import Feature
 from dancerec.streams.audio import Audio
 from dancerec.streams.base import Stream
+from dancerec.streams.kinematics import Kinematics
+from dancerec.streams.rhythm import Rhythm
 from dancerec.streams.vision import Vision
+from dancerec.streams.words import Words
+from dancerec.streams.xclip import XClip
 
 STREAMS: dict[str, type[Stream]] = {
     "vision": Vision,
     "audio": Audio,
+    "words": Words,
+    "rhythm": Rhythm,
+    "kinematics": Kinematics,
+    "xclip": XClip,
 }
 
 

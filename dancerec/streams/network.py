@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import nn
 from dancerec import hardware
 from dancerec.config import TrainingSettings
 from dancerec.features.base import Arrays, ClipFeatures
-from dancerec.streams.base import Fitting, Scorer, Stream
+from dancerec.streams.base import Fitting, Scorer, Scores, Stream
 from dancerec.streams.training import Training
 
 Inputs = tuple[np.ndarray, ...]
@@ -57,7 +56,8 @@ class NetworkStream(Stream):
             network = self.build(classes)
         tensors = {name: torch.tensor(state[name]) for name in network.state_dict()}
         network.load_state_dict(tensors, assign=True)
-        return partial(self.score, hardware.place(network.float().eval(), device), device)
+        hardware.place(network.float().eval(), device)
+        return lambda clips: Scores(self.score(network, device, clips))
 
     @torch.inference_mode()
     def score(

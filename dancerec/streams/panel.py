@@ -15,6 +15,8 @@ from dancerec.streams.base import Scorer, Stream
 
 
 class Panel:
+    """Its result for a clip is a row from each member: the logits, and then the novelty."""
+
     def __init__(
         self, streams: Mapping[str, Stream], members: Mapping[str, Sequence[str]], classes: int
     ) -> None:
@@ -22,37 +24,42 @@ class Panel:
         self.streams = streams
         self.members = members
         self.classes = classes
-        self.identity = fingerprint([PurePosixPath(m).name for ms in members.values() for m in ms])
+        self.names = {name: [PurePosixPath(m).name for m in ms] for name, ms in members.items()}
+        self.identity = fingerprint(self.names)
+        self.is_light = all(stream.is_light for stream in streams.values())
         self._device = "cpu"
 
     def use(self, device: str) -> None:
         self._device = device
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        """For each clip, (members, classes) logits from each stream that it has input for."""
         results: list[Arrays] = [{} for _ in clips]
         for name, stream in self.streams.items():
             usable = [n for n, clip in enumerate(clips) if all(map(clip.get, stream.reads))]
-            if usable:
-                inputs = [clips[n] for n in usable]
-                logits = np.stack([score(inputs) for score in self._scorers[name]], axis=1)
-                for n, row in zip(usable, logits, strict=True):
-                    results[n][name] = row
+            for member in self.names[name] if usable else ():
+                logits, novelty = self._scorers[member]([clips[n] for n in usable])
+                rows = np.column_stack([logits, np.broadcast_to(novelty, len(usable))])
+                for n, row in zip(usable, rows.astype(np.float32), strict=True):
+                    results[n][member] = row
         return [result or None for result in results]
 
-    def stack(self, logits: Sequence[Arrays]) -> np.ndarray:
-        """Each clip's logits by stream -> (clips, streams, classes), NaN where it has none."""
-        absent = np.full(self.classes, np.nan)
-        return np.array([[clip.get(name, absent) for name in self.streams] for clip in logits])
+    def rows(self, results: Sequence[Arrays | None], name: str) -> np.ndarray:
+        """(clips, members, classes + 1) of one stream, NaN for clips without its input."""
+        absent = np.full(self.classes + 1, np.nan, np.float32)
+        rows = [[(r or {}).get(member, absent) for member in self.names[name]] for r in results]
+        return np.array(rows)
+
+    def combine(self, results: Sequence[Arrays | None]) -> tuple[np.ndarray, np.ndarray]:
+        """The members' means: (clips, streams, classes) logits and (clips, streams) novelty."""
+        means = np.stack([self.rows(results, name).mean(axis=1) for name in self.streams], axis=1)
+        return means[..., :-1], means[..., -1]
 
     @cached_property
-    def _scorers(self) -> dict[str, list[Scorer]]:
+    def _scorers(self) -> dict[str, Scorer]:
         return {
-            name: [
-                stream.scorer(read_arrays(member), self.classes, self._device)
-                for member in self.members[name]
-            ]
+            file: stream.scorer(read_arrays(member), self.classes, self._device)
             for name, stream in self.streams.items()
+            for file, member in zip(self.names[name], self.members[name], strict=True)
         }
 
 

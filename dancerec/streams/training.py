@@ -1,6 +1,7 @@
 """The training loop that each worker of a team runs. The team's size never changes the recipe."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from dancerec.streams.network import Inputs, NetworkStream
 
 _LOADING_THREADS = 8  # they mostly wait for storage, or decode outside the interpreter's lock
+_LARGE_PARAMETERS = 10_000_000
+_LARGE_CHECKPOINT_SECONDS = 120  # a large network's takes several seconds to write
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,9 @@ class Training:
             share_batch_norm(network)
             model = nn.parallel.DistributedDataParallel(network)
         scaler = torch.GradScaler(enabled=hardware.fast_dtype(team.device) == torch.float16)
+        class_weights = torch.tensor(self._class_weights(), device=team.device)
+        is_large = sum(p.numel() for p in network.parameters()) > _LARGE_PARAMETERS
+        saved_at, unsaved_best = time.monotonic(), {}
 
         for epoch in range(len(history), settings.epochs):
             torch.manual_seed(int(self._rng(epoch, team.rank).integers(2**31)))
@@ -79,9 +85,11 @@ class Training:
                     group["lr"] = peak * _warm_then_cosine(step, self.steps)
                 with hardware.mixed_precision(team.device):
                     logits = model(*inputs).float()
-                loss = cross_entropy(logits, labels, label_smoothing=settings.label_smoothing)
+                losses = cross_entropy(
+                    logits, labels, label_smoothing=settings.label_smoothing, reduction="none"
+                )
                 # Gradients are averaged over workers, whose shares of the batch may differ by one.
-                loss = loss * len(labels) * team.size / settings.batch_size
+                loss = losses @ class_weights[labels] * team.size / settings.batch_size
                 scaler.scale(loss).backward()
                 scaler.step(optimizer)
                 scaler.update()
@@ -92,8 +100,17 @@ class Training:
             if not math.isfinite(train_loss):
                 raise DancerecError("Training diverged. Lower the stream's learning_rate.")
             history.append((train_loss, *self._validate(network.eval(), team)))
-            if team.rank == 0:
-                self._save(network, optimizer, history)
+            if team.rank > 0:
+                continue
+            is_due = time.monotonic() - saved_at > is_large * _LARGE_CHECKPOINT_SECONDS
+            is_due |= len(history) == settings.epochs
+            # Without validation clips the latest epoch is the best, so copies would be wasted.
+            if best_epoch(history) == epoch and (is_due or len(self.val)):
+                weights = network.state_dict().items()
+                unsaved_best = {key: w.half() if w.ndim > 1 else w.clone() for key, w in weights}
+            if is_due:
+                self._save(network, optimizer, history, unsaved_best)
+                saved_at, unsaved_best = time.monotonic(), {}
         return network
 
     def clips_of(self, epoch: int) -> np.ndarray:
@@ -101,6 +118,12 @@ class Training:
         shape = self.steps_an_epoch, self.stream.training.batch_size
         rounds, rng = math.ceil(math.prod(shape) / len(self.train)), self._rng(epoch)
         return np.resize([rng.permutation(len(self.train)) for _ in range(rounds)], shape)
+
+    def _class_weights(self) -> np.ndarray:
+        """Higher for rare classes, and 1 on average over the clips."""
+        sizes = np.maximum(np.bincount(self.train.labels, minlength=self.classes), 1)
+        weights = sizes**-self.stream.training.balance
+        return (weights / weights[self.train.labels].mean()).astype(np.float32)
 
     def _rng(self, *place: int) -> np.random.Generator:
         return np.random.default_rng([self.stream.settings.seed, len(place), *place])
@@ -149,15 +172,19 @@ class Training:
         return storage.join(self.folder, f"{name}.safetensors")
 
     def _save(
-        self, network: nn.Module, optimizer: torch.optim.Optimizer, history: list[tuple[float, ...]]
+        self,
+        network: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        history: list[tuple[float, ...]],
+        best: dict[str, torch.Tensor],
     ) -> None:
         def write(name: str, tensors: dict[str, torch.Tensor]) -> None:
             tensors = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
             storage.write_bytes(self._location(name), safetensors.torch.save(tensors))
 
         weights, curves = network.state_dict(), {"history": torch.tensor(history)}
-        if best_epoch(history) == len(history) - 1:
-            write("best", {key: w.half() if w.ndim > 1 else w for key, w in weights.items()})
+        if best:
+            write("best", best)
         write("history", curves)
         if len(history) < self.stream.training.epochs:
             moments = {

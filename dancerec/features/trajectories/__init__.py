@@ -11,6 +11,7 @@ from dancerec.features.trajectories.tracking import STEPS, Tracker
 from dancerec.media.source import Contents, FrameRequest, Frames
 
 WIDTHS = {"shape": 30, "hog": 96, "hof": 108, "mbhx": 96, "mbhy": 96}
+_LONGEST_STEP_SECONDS = 1
 
 
 class DenseTrajectories(Feature):
@@ -52,6 +53,8 @@ class _Walk:
 
     def __call__(self, media: Frames) -> Arrays:
         """`seconds` is each track's start and end, and `frames` counts up to its last frame."""
+        if self._seconds and media.seconds[0, 0] - self._seconds[-1] > _LONGEST_STEP_SECONDS:
+            self._tracker = None
         found = [_pack(np.empty((0, 30)), np.empty((0, 396)), (0, 0), 0)]
         for position, seconds in zip(media.positions[0], media.seconds[0], strict=True):
             grey = cv2.cvtColor(media.pool[position], cv2.COLOR_RGB2GRAY)

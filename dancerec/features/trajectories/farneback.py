@@ -19,7 +19,7 @@ def pyramid_sizes(width: int, height: int) -> list[Size]:
 
 
 def expand(grey: np.ndarray, sizes: list[Size]) -> list[np.ndarray]:
-    """The quadratic around each pixel of each level: (height, width, 5) of bx, by, Axx, Ayy, Axy."""
+    """The quadratic at each level's pixels: (height, width, 5) of bx, by, Axx, Ayy, Axy."""
     image, levels = grey.astype(np.float32), []
     for level, size in enumerate(sizes):
         blurred = cv2.GaussianBlur(image, (_BLUR_WIDTHS[level],) * 2, (2 ** (level / 2) - 1) / 2)

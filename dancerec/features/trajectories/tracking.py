@@ -123,7 +123,7 @@ def _is_motion(path: np.ndarray, shifts: np.ndarray) -> np.ndarray:
 def _steady(before: np.ndarray, after: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """`after` as the camera of `before` would have seen it."""
     height, width = before.shape
-    camera = np.eye(3)
+    camera: np.ndarray = np.eye(3)
     corners = cv2.goodFeaturesToTrack(before, 1000, 0.001, 3)
     if corners is not None and len(corners) > 50:
         corners = corners.reshape(-1, 2)

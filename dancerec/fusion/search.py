@@ -1,0 +1,78 @@
+"""The paper's random search for the SVM that fuses the streams."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dancerec.config import SearchSettings
+from dancerec.partition import Fold
+from dancerec.svm import Candidate, cross_validate
+
+log = logging.getLogger(__name__)
+
+# A title, a judge and its trials -> what the judge made of each.
+Search = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+_CANDIDATES_A_TRIAL = 25  # starting a trial costs more than judging a candidate
+_HEAT_SHARE = 0.2  # of the folds, which all candidates run; and of the candidates, which go on
+_MANY_CLASSES = 50
+
+
+def draw_candidates(count: int, seed: int) -> list[Candidate]:
+    """Table 1 of the paper. Its ranges span decades, so they are drawn on a log scale."""
+    rng = np.random.default_rng(seed)
+    kernels = rng.choice(["rbf", "linear", "poly"], count).tolist()
+    costs, gammas = (10 ** rng.uniform((-2, -3), (1, 1), (count, 2))).T.tolist()
+    return [
+        Candidate(kernel, cost, None if kernel == "linear" else gamma)
+        for kernel, cost, gamma in zip(kernels, costs, gammas, strict=True)
+    ]
+
+
+def search_svms(
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    settings: SearchSettings,
+    seed: int,
+    search: Search,
+) -> dict[Candidate, float | None]:
+    """Each candidate's cross-validated accuracy; None if it was dropped early."""
+    count, classes = settings.candidates, len(np.unique(labels))
+    if settings.race and classes > _MANY_CLASSES:
+        # An SVM is fitted for each pair of classes, so this keeps the cost about level.
+        count = min(count, max(round(count * (_MANY_CLASSES / classes) ** 2), 10))
+        log.info("With %d classes, the search tries %d SVMs", classes, count)
+    candidates = draw_candidates(count, seed)
+    firsts = range(0, count, _CANDIDATES_A_TRIAL)
+    trials = [candidates[first:][:_CANDIDATES_A_TRIAL] for first in firsts]
+    judge = partial(_judge, vectors, labels, folds, race=settings.race)
+    results = search(f"Searching {count} SVMs", judge, trials)
+    return dict(zip(candidates, (score for scores in results for score in scores), strict=True))
+
+
+def _judge(
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    candidates: Sequence[Candidate],
+    *,
+    race: bool,
+) -> list[float | None]:
+    def hits(candidate: Candidate, some: Sequence[Fold]) -> int:
+        gram = candidate.similarity(vectors, vectors)
+        return int(np.sum(cross_validate(candidate.C, gram, labels, some) == labels))
+
+    if not race:
+        return [hits(candidate, folds) / len(labels) for candidate in candidates]
+    heats = math.ceil(_HEAT_SHARE * len(folds))
+    early = {candidate: hits(candidate, folds[:heats]) for candidate in candidates}
+    leaders = sorted(early, key=lambda c: -early[c])[: math.ceil(_HEAT_SHARE * len(early))]
+    return [
+        (early[c] + hits(c, folds[heats:])) / len(labels) if c in leaders else None
+        for c in candidates
+    ]

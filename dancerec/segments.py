@@ -1,0 +1,78 @@
+"""A model's answers for sliding windows -> stretches of one dance each."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+_FLICKER_SECONDS = 2.0  # anything shorter is neither a dance nor a break in one
+
+
+class Glimpse(NamedTuple):
+    start: float
+    end: float
+    probabilities: np.ndarray | None  # None where there is no picture or sound to judge
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float  # seconds
+    end: float
+    label: str
+    confidence: float
+
+    def to_json(self) -> dict[str, float | str]:
+        times = {"start": round(self.start, 2), "end": round(self.end, 2)}
+        return {**times, "label": self.label, "confidence": round(self.confidence, 4)}
+
+
+def merge(
+    glimpses: Iterable[Glimpse], classes: Sequence[str], unsure_below: float
+) -> Iterator[Segment]:
+    """Holds one segment at a time, so a recording may be any length."""
+
+    def verdict(glimpse: Glimpse) -> int | None:
+        best = glimpse.probabilities
+        return None if best is None or best.max() < unsure_below else int(best.argmax())
+
+    runs = (
+        _run(classes[n], n, run)
+        for n, run in groupby(_smoothed(glimpses), verdict)
+        if n is not None
+    )
+    current: Segment | None = None
+    for run in runs:
+        if current and run.label == current.label and run.start - current.end <= _FLICKER_SECONDS:
+            current = _joined(current, run)
+        elif run.end - run.start >= _FLICKER_SECONDS:
+            if current:
+                yield current
+            current = run
+    if current:
+        yield current
+
+
+def _smoothed(glimpses: Iterable[Glimpse]) -> Iterator[Glimpse]:
+    """Each with half of its probabilities from the glimpses on either side."""
+    padded = chain([None], glimpses, [None])
+    for (before, own), (_, after) in pairwise(pairwise(padded)):
+        assert own
+        sides = [own, own, *(side for side in (before, after) if side)]
+        rows = [side.probabilities for side in sides if side.probabilities is not None]
+        yield (
+            own if own.probabilities is None else own._replace(probabilities=np.mean(rows, axis=0))
+        )
+
+
+def _run(label: str, number: int, glimpses: Iterable[Glimpse]) -> Segment:
+    parts = (Segment(start, end, label, float(p[number])) for start, end, p in glimpses)  # type: ignore[index]
+    return reduce(_joined, parts)
+
+
+def _joined(a: Segment, b: Segment) -> Segment:
+    lengths = a.end - a.start, b.end - b.start
+    confidence = np.average([a.confidence, b.confidence], weights=lengths)
+    return Segment(a.start, b.end, a.label, float(confidence))

@@ -1,0 +1,120 @@
+"""A light head on fixed vectors: kernel ridge regression, which suits tens of clips a class.
+
+It is solved in closed form, at a cost that hardly grows with the classes, so it can afford to
+choose its kernel and to score every training clip by cross-validation.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from sklearn.metrics.pairwise import euclidean_distances
+
+from dancerec import partition
+from dancerec.features.base import Arrays
+from dancerec.partition import Fold
+from dancerec.streams.base import HELD_OUT, Scores
+
+LANDMARKS = 1500  # up to this many clips the kernel is exact; beyond, it is Nyström's
+_WIDTHS = (0.25, 1.0)  # gamma, over the typical squared distance
+_RIDGES = (0.003, 0.03, 0.3)
+_JUDGED_LOGITS = 1_000_000
+
+
+def fit_head(
+    vectors: np.ndarray, labels: np.ndarray, folds: Sequence[Fold], classes: int, seed: int
+) -> Arrays:
+    chosen = partition.sample(labels, LANDMARKS, seed)
+    landmarks = vectors[chosen].astype(np.float32)
+    distances = euclidean_distances(vectors.astype(np.float32), landmarks, squared=True)
+    typical = max(float(np.median(distances[chosen])), 1e-9)
+    # Every class weighs the same, and the fusion adds how common each is.
+    weights = 1 / np.bincount(labels)[labels]
+    weights /= weights.mean()
+    best = None
+    for width in _WIDTHS:
+        gamma = width / typical
+        ridge = _Ridge(np.exp(-gamma * distances), chosen, labels, weights, classes)
+        for strength, outputs in zip(_RIDGES, ridge.cross_validate(folds), strict=True):
+            loss, sharpness = _sharpen(outputs, labels, weights)
+            if best is None or loss < best[0]:
+                best = loss, gamma, sharpness * ridge.solve(strength), sharpness * outputs
+    assert best
+    nearest = np.zeros(len(labels))
+    for learn, held in folds:
+        nearest[held] = _nearest(distances[held][:, learn[chosen]])
+    usual, far = np.percentile(nearest, [50, 84])
+    return {
+        "landmarks": landmarks,
+        "gamma": np.array([best[1]]),
+        "coefficients": best[2],
+        "nearest": np.array([usual, max(far - usual, 0.05 * usual, 1e-6)]),
+        HELD_OUT: best[3].astype(np.float32),
+    }
+
+
+def score_head(state: Arrays, vectors: np.ndarray) -> Scores:
+    distances = euclidean_distances(vectors.astype(np.float32), state["landmarks"], squared=True)
+    usual, spread = state["nearest"]
+    logits = np.exp(-state["gamma"] * distances) @ state["coefficients"]
+    return Scores(logits, (_nearest(distances) - usual) / spread)
+
+
+class _Ridge:
+    def __init__(
+        self,
+        similarity: np.ndarray,
+        landmarks: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        classes: int,
+    ) -> None:
+        values, vectors = np.linalg.eigh(similarity[landmarks].astype(float))
+        kept = values > 1e-7 * values[-1]
+        self._whitening = vectors[:, kept] / np.sqrt(values[kept])
+        self._inputs = similarity @ self._whitening
+        self._labels, self._weights, self._classes = labels, weights, classes
+        self._whole = self._moments(np.ones(len(labels), bool))
+
+    def solve(self, strength: float) -> np.ndarray:
+        """(landmarks, classes) coefficients of the similarities."""
+        return self._whitening @ _solve(*self._whole, strength)
+
+    def cross_validate(self, folds: Sequence[Fold]) -> np.ndarray:
+        """(ridges, clips, classes) outputs, each from the clips that its fold learns from."""
+        outputs = np.zeros((len(_RIDGES), len(self._labels), self._classes), np.float32)
+        for learn, held in folds:
+            gram, targets = map(np.subtract, self._whole, self._moments(~learn))
+            for number, strength in enumerate(_RIDGES):
+                outputs[number, held] = self._inputs[held] @ _solve(gram, targets, strength)
+        return outputs
+
+    def _moments(self, clips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weighted = self._inputs[clips].T * self._weights[clips]
+        targets = np.eye(self._classes, dtype=np.float32)[self._labels[clips]] - 1 / self._classes
+        return weighted @ self._inputs[clips], weighted @ targets
+
+
+def _solve(gram: np.ndarray, targets: np.ndarray, strength: float) -> np.ndarray:
+    return np.linalg.solve(gram + strength * np.eye(len(gram)), targets)
+
+
+def _sharpen(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The least log loss that scaling the outputs can reach, and that scale."""
+    every = outputs.size // _JUDGED_LOGITS + 1
+    outputs, labels, weights = outputs[::every], labels[::every], weights[::every]
+    doubt = 1 / (len(labels) + 2)  # keeps it finite when every clip is right
+
+    def loss(log_scale: float) -> float:
+        logs = log_softmax(outputs * np.exp(log_scale), axis=1)
+        return -float(weights @ (logs[np.arange(len(labels)), labels] + doubt * logs.mean(axis=1)))
+
+    found = minimize_scalar(loss, bounds=(-2, 6), options={"xatol": 0.01})
+    return found.fun, float(np.exp(found.x))
+
+
+def _nearest(squared_distances: np.ndarray) -> np.ndarray:
+    """The mean distance to the three nearest landmarks."""
+    nearest = np.sort(squared_distances, axis=1)[:, :3]
+    return np.sqrt(nearest).sum(axis=1) / max(nearest.shape[1], 1)

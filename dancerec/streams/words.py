@@ -1,0 +1,195 @@
+"""Graph-of-Words (Chrysouli, Gavriilidis and Tefas): trajectories, codebooks and a χ² SVM."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import additive_chi2_kernel
+
+from dancerec import partition
+from dancerec.errors import DancerecError
+from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.features.trajectories import descriptors
+from dancerec.hashing import content_hash, fingerprint
+from dancerec.partition import Fold
+from dancerec.store import Stored
+from dancerec.streams.base import HELD_OUT, Examples, Fitting, Runners, Scorer, Scores, Stream
+from dancerec.streams.encodings import BAGS, TABLE_2, WALKS, Encoding, Vocabulary
+from dancerec.streams.head import fit_head, score_head
+from dancerec.svm import Candidate, Svm, cross_validate
+
+COSTS = [2.0**power for power in range(-10, 21)]
+_SAMPLE_EVERY_FRAMES = 10
+_KINDS = (*BAGS, *WALKS)
+TYPICAL = 1.0  # the mean squared distance between descriptors, once scaled
+
+
+class Choice(NamedTuple):
+    encoding: Encoding
+    cost: float
+    accuracy: float  # cross-validated, on training clips
+    gamma: float  # of the χ² kernel
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate("chi2", self.cost, self.gamma)
+
+
+class Words(Stream):
+    reads = ("trajectories",)
+    max_clips = 50_000
+
+    @property
+    def recipe(self) -> object:
+        return [self.version, self.settings.seed, self.settings.words.model_dump(mode="json")]
+
+    def fit(self, fitting: Fitting) -> Arrays:
+        train, classes = fitting.train, fitting.classes
+        study = _Study(self, fitting, self._encodings())
+        choice = max(study.choices, key=lambda choice: choice.accuracy)
+        encoding = choice.encoding
+        state = study.codebooks | {
+            "encoding": np.array([_KINDS.index(encoding.kind), encoding.power or 0])
+        }
+        if len(study.clips) < len(train):
+            # On square roots, the head's Gaussian kernel is close to the χ² one.
+            roots = np.sqrt(study.encode(train.stored, [encoding])[encoding])
+            folds = train.folds(self.settings.words.folds, self.settings.seed)
+            return state | fit_head(roots, train.labels, folds, classes, self.settings.seed)
+        histograms = study.histograms[encoding]
+        svm, strangers = Svm.fit(choice.candidate, histograms, train.labels, study.folds, classes)
+        held_out = np.zeros((len(train), classes), np.float32)
+        for held, stranger in strangers:
+            held_out[held] = stranger.log_probabilities(histograms[held])
+        numbers = np.array([choice.cost, choice.gamma, svm.sharpness])
+        return state | svm.arrays | {"svm": numbers, HELD_OUT: held_out}
+
+    def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
+        kind, power = state["encoding"].tolist()
+        encoding = Encoding(_KINDS[kind], power or None)
+        encoder = _Encoder(state, self.settings.words.gamma, [encoding])
+
+        def score(clips: Sequence[ClipFeatures]) -> Scores:
+            histograms = np.stack([one[str(encoding)] for one in encoder(clips) if one])
+            if "svm" not in state:
+                return score_head(state, np.sqrt(histograms))
+            cost, gamma, sharpness = state["svm"].tolist()
+            svm = Svm.from_arrays(Candidate("chi2", cost, gamma), state, classes, sharpness)
+            return Scores(svm.log_probabilities(histograms))
+
+        return score
+
+    def compare(self, fitting: Fitting, test: Stored) -> Iterator[tuple[Choice, np.ndarray]]:
+        """For each row of the paper's Table 2, its best C and its classes for the `test` clips."""
+        study = _Study(self, fitting, TABLE_2)
+        unseen = study.encode(test, TABLE_2)
+        for choice in study.choices:
+            histograms, labels = study.histograms[choice.encoding], study.clips.labels
+            svm, _ = Svm.fit(choice.candidate, histograms, labels, [], fitting.classes)
+            yield choice, svm.classify(unseen[choice.encoding])
+
+    def _encodings(self) -> list[Encoding]:
+        kind, power = self.settings.words.encoding, self.settings.words.power
+        rows = [row for row in TABLE_2 if kind in ("auto", row.kind)]
+        if power:
+            rows = [row._replace(power=row.power and power) for row in rows]
+        return [row for row in dict.fromkeys(rows) if row != ("through", 1)]
+
+
+class _Study:
+    """Codebooks, histograms and the best C for each encoding, on at most `exact_clips` clips."""
+
+    def __init__(self, stream: Words, fitting: Fitting, encodings: Sequence[Encoding]) -> None:
+        self._settings, self._runners = stream.settings.words, fitting.runners
+        self._title, seed = fitting.title, stream.settings.seed
+        chosen = partition.sample(fitting.train.labels, self._settings.exact_clips, seed)
+        self.clips = fitting.train.where(chosen)
+        self.folds = self.clips.folds(self._settings.folds, seed)
+        self.codebooks = self._find_words(self.clips, self._runners, seed)
+        self.histograms = self.encode(self.clips.stored, encodings)
+        identity = fingerprint(stream.recipe, self.clips.identity, encodings, _hash(self.codebooks))
+        judge = partial(_best_cost, self.histograms, self.clips.labels, self.folds)
+        verdicts = self._runners.search(identity, f"{self._title}: searching", judge, encodings)
+        self.choices = [Choice(e, *verdict) for e, verdict in zip(encodings, verdicts, strict=True)]
+
+    def encode(self, stored: Stored, encodings: Sequence[Encoding]) -> dict[Encoding, np.ndarray]:
+        encoder = _Encoder(self.codebooks, self._settings.gamma, encodings)
+        encoder.identity = fingerprint(encoder.identity, stored.recipes)
+        results = self._runners.read(f"{self._title}: encoding", encoder, stored)
+        return {e: np.stack([one[str(e)] for one in results if one]) for e in encodings}
+
+    def _find_words(self, clips: Examples, runners: Runners, seed: int) -> Arrays:
+        sampler = _Sampler(-(-self._settings.sample // len(clips)), clips.stored.recipes)
+        results = runners.read(f"{self._title}: sampling", sampler, clips.stored, light=True)
+        points = np.vstack([descriptors(one) for one in results if one])
+        if len(points) < 2:
+            raise DancerecError("Nothing moves in the training clips, so words cannot be used.")
+        scale = np.sqrt(TYPICAL / max(2 * points.var(axis=0).sum(), 1e-9))
+        codebooks = {"scale": np.array([scale], np.float32)}
+        for name in ("small", "large"):
+            words = min(getattr(self._settings, name), len(points))
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                found = KMeans(words, init="random", n_init=1, max_iter=15, random_state=seed)
+                codebooks[name] = found.fit(points).cluster_centers_.astype(np.float16)
+        return codebooks
+
+
+class _Sampler:
+    """Up to `quota` of the trajectories that end in every tenth frame of a clip."""
+
+    def __init__(self, quota: int, recipes: Sequence[str]) -> None:
+        self._quota = quota
+        self.identity = fingerprint("trajectory sample", quota, recipes)
+
+    def use(self, device: str) -> None:
+        pass
+
+    def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        return [clip["trajectories"] and self._sample(clip["trajectories"]) for clip in clips]
+
+    def _sample(self, tracks: Arrays) -> Arrays:
+        due = np.flatnonzero(tracks["frames"] % _SAMPLE_EVERY_FRAMES == 0)
+        chosen = np.random.default_rng(len(due)).permutation(due)[: self._quota]
+        return {name: rows[chosen] for name, rows in tracks.items()}
+
+
+class _Encoder:
+    def __init__(self, codebooks: Arrays, gamma: float, encodings: Sequence[Encoding]) -> None:
+        self._codebooks = {name: codebooks[name] for name in ("scale", "small", "large")}
+        self._gamma, self._encodings = gamma, encodings
+        self.identity = fingerprint(_hash(self._codebooks), gamma, encodings)
+
+    def use(self, device: str) -> None:
+        pass
+
+    def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        tracks = (clip["trajectories"] for clip in clips)
+        return [
+            one and self._vocabulary.histograms(descriptors(one), self._encodings) for one in tracks
+        ]
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        scale, small, large = self._codebooks.values()
+        return Vocabulary(small, large, self._gamma * scale.item() ** 2)
+
+
+def _best_cost(
+    histograms: dict[Encoding, np.ndarray],
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    encoding: Encoding,
+) -> tuple[float, float, float]:
+    distances = -additive_chi2_kernel(np.array(histograms[encoding], float))
+    gamma = 1 / max(distances.mean(), 1e-9)
+    gram = np.exp(-gamma * distances)
+    accuracies = [np.mean(cross_validate(cost, gram, labels, folds) == labels) for cost in COSTS]
+    return COSTS[int(np.argmax(accuracies))], float(max(accuracies)), float(gamma)
+
+
+def _hash(arrays: Arrays) -> str:
+    return content_hash(b"".join(array.tobytes() for array in arrays.values()))

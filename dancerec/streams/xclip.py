@@ -1,0 +1,20 @@
+"""Frozen X-CLIP embeddings under a light head."""
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from dancerec.features.base import ClipFeatures
+from dancerec.streams.described import DescribedStream
+
+
+class XClip(DescribedStream):
+    reads = ("embedding",)
+
+    def describe(self, clip: ClipFeatures) -> np.ndarray:
+        """How the frames differ from each other says what is done, whatever is worn."""
+        assert clip["embedding"]
+        videos, frames = (
+            normalize(np.vstack(list(clip["embedding"][name])).astype(float))
+            for name in ("videos", "frames")
+        )
+        return np.concatenate([videos.mean(axis=0), frames.mean(axis=0), frames.std(axis=0)])

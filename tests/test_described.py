@@ -1,0 +1,95 @@
+"""The streams that are one vector and a light head."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dancerec import demo, partition
+from dancerec.config import Settings
+from dancerec.features.onsets import Onsets
+from dancerec.media.source import Sound
+from dancerec.streams import head
+from dancerec.streams.base import HELD_OUT
+from dancerec.streams.kinematics import Kinematics
+from dancerec.streams.rhythm import Rhythm, find_beats
+from tests.examples import fitted, stored_examples
+from tests.test_features import extract
+
+SETTINGS = Settings()
+
+
+def heard(samples):
+    return {"onsets": Onsets(SETTINGS.onsets).compute(Sound(samples.astype("f4"), 0))}
+
+
+def tune(name, seed, beat_seconds=None):
+    rng = np.random.default_rng(seed)
+    return heard(demo.play(name, beat_seconds or rng.uniform(0.45, 0.55), rng, seconds=8))
+
+
+def test_the_beat_is_found():
+    tempo, beats = find_beats(tune("waltz", 0, beat_seconds=0.5)["onsets"])
+    assert tempo == pytest.approx(120, abs=4)
+    assert np.diff(beats) * 512 / 22050 == pytest.approx(0.5, abs=0.05)
+
+
+def test_rhythm_tells_metres_at_one_tempo_and_finds_applause_strange(tmp_path):
+    labels, names = np.arange(45) % 3, ["waltz", "march", "swing"]
+    clips = [tune(names[label], seed) for seed, label in enumerate(labels)]
+    _, score = fitted(Rhythm(SETTINGS), stored_examples(tmp_path, clips[:30], labels[:30]), 3)
+    logits, novelty = score(clips[30:])
+    assert (logits.argmax(axis=1) == labels[30:]).all()
+    rng = np.random.default_rng(0)
+    claps = np.convolve(
+        rng.random(176_400) < 0.002, rng.normal(size=300) * np.geomspace(1, 0.01, 300)
+    )
+    assert score([heard(claps)]).novelty[0] > 3 > 1 > np.median(novelty)
+    assert np.isfinite(score([heard(np.ones(10)), heard(np.ones(50_000))]).logits).all()
+
+
+@pytest.fixture(scope="module")
+def couple(data):
+    return extract(data / "bachata/basic/basic.mp4", ["tracks"], "tracks.max_seconds=4")["tracks"]
+
+
+@given(st.floats(0.3, 3), st.floats(-1, 1), st.floats(-1, 1), st.booleans())
+def test_kinematics_ignores_place_size_and_order(couple, scale, x, y, swap):
+    order = [1, 0] if swap else [0, 1]
+    moved = {
+        "keypoints": (couple["keypoints"] * np.array([scale, scale, 1]) + (x, y, 0))[:, :, order],
+        "bodies": couple["bodies"][:, :, order],
+    }
+    before, after = (Kinematics(SETTINGS).describe({"tracks": one}) for one in (couple, moved))
+    assert np.isfinite(before).all()
+    np.testing.assert_allclose(after, before, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 40, 2)])
+def test_a_clip_with_nobody_in_it_is_described_as_unknown(shape):
+    nobody = {name: np.zeros((*shape, 17, 3), "f2") for name in ("keypoints", "bodies")}
+    assert not np.nan_to_num(Kinematics(SETTINGS).describe({"tracks": nobody})).any()
+
+
+def blobs(labels, seed, apart=3):
+    return apart * np.eye(8)[labels] + np.random.default_rng(seed).normal(size=(len(labels), 8))
+
+
+def fit(vectors, labels):
+    folds = partition.folds(labels, np.arange(len(labels)), 10, seed=0)
+    return head.fit_head(vectors, labels, folds, labels.max() + 1, 0)
+
+
+@pytest.mark.parametrize("landmarks", [1500, 60])
+def test_a_rare_class_is_learnt_and_a_left_out_one_is_novel(landmarks, monkeypatch):
+    monkeypatch.setattr(head, "LANDMARKS", landmarks)
+    labels, unseen = np.repeat([0, 1, 2], [200, 200, 12]), np.arange(800) % 4
+    logits, novelty = head.score_head(fit(blobs(labels, 0, 5), labels), blobs(unseen, 1, 5))
+    assert np.mean(logits[unseen == 2].argmax(axis=1) == 2) > 0.9
+    assert np.median(novelty[unseen == 3]) > 2 > 0.5 > np.median(novelty[unseen < 2])
+
+
+def test_held_out_scores_know_nothing_of_their_own_labels():
+    labels = np.arange(200) % 4
+    state = fit(blobs(labels, 0, apart=0), labels)
+    assert np.mean(state[HELD_OUT].argmax(axis=1) == labels) < 0.35

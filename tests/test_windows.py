@@ -1,0 +1,134 @@
+"""Long recordings cut into windows, and the second paper's protocol from end to end."""
+
+import json
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from dancerec import Recognizer, demo, display, pipeline
+from dancerec.config import load_settings
+from dancerec.features import make_features
+from dancerec.features.extractor import Extractor
+from dancerec.features.frames import decompress
+from dancerec.media.decoder import Decoder
+from dancerec.media.source import FrameRequest
+from dancerec.media.windows import cut
+from tests import files
+from tests.commands import dancerec, json_lines, rows
+
+JOB = str(Path(__file__).parents[1] / "jobs/folk-dances.yaml")
+SMALLER = [
+    "windows={length: 25, overlap: 20}",
+    "words={small: 10, large: 40, folds: 2}",
+    "trajectories.size=60",
+    "search={candidates: 10, folds: 2}",
+    "resources.gpus=false",
+]
+SETTINGS = load_settings(job_file=JOB, assignments=SMALLER)
+
+
+def sweep(path, names, settings):
+    extractor = Extractor(make_features(names, settings), device="cpu", timeout_seconds=60)
+    source = files.source(path)
+    contents = extractor.contents(source)
+    spans = cut(contents, *contents.stretch(source), settings.windows)
+    return spans, [one.features for one in extractor.sweep(source, spans)], extractor
+
+
+def test_windows_are_slices_of_one_pass_over_the_recording(tmp_path, monkeypatch):
+    decoded, read = [], Decoder.read
+
+    def counting(self, source, contents, requests):
+        if isinstance(request := requests.get("trajectories"), FrameRequest):
+            decoded.extend(request.indices.ravel())
+        return read(self, source, contents, requests)
+
+    monkeypatch.setattr(Decoder, "read", counting)
+    path = files.write(tmp_path / "long.mp4", seconds=10)
+    settings = load_settings(job_file=JOB, assignments=["trajectories.size=60"])
+    spans, windows, extractor = sweep(path, ["trajectories", "frames", "mel"], settings)
+    np.testing.assert_allclose(spans * 30, np.arange(11)[:, None] * 20 + (0, 100), atol=0.01)
+    assert decoded == list(range(300))
+
+    whole = extractor.extract(files.source(path), ["trajectories"]).features["trajectories"]
+    for (start, end), window in zip(spans, windows, strict=True):
+        inside = (whole["seconds"][:, 0] >= start) & (whole["seconds"][:, 1] < end)
+        assert inside.any()
+        assert np.array_equal(window["trajectories"]["histograms"], whole["histograms"][inside])
+        assert window["mel"]["seconds"][[0, -1]] == pytest.approx([start, end], abs=0.05)
+        for chunk, seconds in enumerate(window["frames"]["seconds"]):
+            assert start <= seconds.mean() < end
+            image = decompress(window["frames"], chunk)[0]
+            bar = np.argmax(image[100, :, 0] > 200) / image.shape[1] * files.WIDTH
+            assert bar == pytest.approx(30 * seconds[0] % (files.WIDTH - 16), abs=2)
+
+
+def test_a_short_recording_is_one_window_and_sound_is_cut_too(tmp_path):
+    short = files.write(tmp_path / "short.mp4", seconds=0.5)
+    song = files.write(tmp_path / "song.wav", seconds=1.2, video=None, audio="pcm_s16le")
+    assert sweep(short, ["mel"], SETTINGS)[0].tolist() == [[0, 0.5]]
+    spans, windows, _ = sweep(song, ["mel", "frames"], SETTINGS)
+    assert len(spans) == 3
+    assert all(window["mel"] and not window["frames"] for window in windows)
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    """One recording of each dance to learn from, and one to test on."""
+    folder = tmp_path_factory.mktemp("archive")
+    for seed, name in enumerate(["train/wave", "train/kick", "test/wave", "test/kick"]):
+        seconds = 12 if "train" in name else 4
+        images = list(demo.draw_dancer(name[-4:], 0.45, np.random.default_rng(seed), seconds))
+        draw = lambda t, images=images: images[round(t * 15)]  # noqa: E731
+        files.write(folder / name / "show.mp4", seconds=seconds, rate=15, draw=draw, audio=None)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def job(archive, ray_cluster, tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    metrics = pipeline.run(
+        str(archive), out=str(out), settings=SETTINGS.changed({"words.power": 2})
+    )
+    return SimpleNamespace(out=out, metrics=metrics)
+
+
+def test_check_counts_the_windows_of_each_class(archive):
+    options = ["--config", JOB, "--set", SMALLER[0]]
+    assert re.search(
+        r"Windows +train +test +all\n.*\nkick +32 +8 +40",
+        dancerec("check", archive, *options).stdout,
+    )
+    lines = json_lines(dancerec("check", archive, *options, "--json"))
+    assert [line["windows"] for line in lines] == [8, 8, 32, 32]
+
+
+def test_one_training_recording_a_class_is_scored_by_window_and_by_recording(job):
+    assert (job.metrics["clips"]["train"], job.metrics["clips"]["test"]) == (64, 16)
+    assert job.metrics["test"]["words"]["accuracy"] > 0.8
+    assert job.metrics["test_by_recording"]["model"].items() >= {"clips": 2, "accuracy": 1}.items()
+    windows = rows(job.out / "windows.csv")
+    assert len(windows) == 80
+    assert all(f"/{row['split']}/" in row["path"] for row in windows)
+
+
+def test_predict_gives_a_recording_the_answer_of_its_windows(job):
+    recognizer = Recognizer.load(job.out)
+    for row in rows(job.out / "predictions.csv")[:2]:
+        answer = recognizer.predict(row["path"])
+        assert answer.label == row["predicted"] == row["label"]
+        assert answer.confidence == pytest.approx(float(row["confidence"]), abs=0.01)
+
+
+def test_the_papers_table_has_its_17_rows(job, archive, capsys):
+    table = pipeline.words_table(str(archive), out=str(job.out), settings=SETTINGS)
+    assert table == json.loads((job.out / "words-table.json").read_text())
+    assert table[1]["accuracy"] > 0.8
+    display.words_table(table, SETTINGS.words)
+    lines = capsys.readouterr().out.strip().splitlines()[2:]
+    assert [line.split("  ")[0] for line in lines] == [
+        "BoW 10", "BoW 40", *["GoW 10"] * 5, *["GoW 40"] * 5, *["GoW 10 through 40"] * 5,
+    ]  # fmt: skip
