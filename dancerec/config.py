@@ -197,7 +197,13 @@ class ResourceSettings(Section):
 class Settings(Section):
     preset: str = "default"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    streams: Annotated[Names, Field(min_length=1)] = ("vision", "audio")
+    streams: Annotated[Names, Field(min_length=1)] = (
+        "vision",
+        "audio",
+        "rhythm",
+        "kinematics",
+        "xclip",
+    )
     cross_validate: Annotated[int, Field(ge=2, le=100)] | None = None
     corpus: CorpusSettings = CorpusSettings()
     windows: WindowSettings = WindowSettings()
@@ -241,6 +247,7 @@ class Settings(Section):
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "small": {
+        "streams": ["vision", "audio", "rhythm"],
         "chunks": {"count": 1},
         "frames": {"size": 96},
         "flow": {"size": 96},

@@ -56,15 +56,14 @@ def merge(
 
 
 def _smoothed(glimpses: Iterable[Glimpse]) -> Iterator[Glimpse]:
-    """Each with half of its probabilities from the glimpses on either side."""
+    """A brief glimpse takes half of its probabilities from those on either side."""
     padded = chain([None], glimpses, [None])
     for (before, own), (_, after) in pairwise(pairwise(padded)):
         assert own
         sides = [own, own, *(side for side in (before, after) if side)]
         rows = [side.probabilities for side in sides if side.probabilities is not None]
-        yield (
-            own if own.probabilities is None else own._replace(probabilities=np.mean(rows, axis=0))
-        )
+        is_brief = own.end - own.start < _FLICKER_SECONDS and own.probabilities is not None
+        yield own._replace(probabilities=np.mean(rows, axis=0)) if is_brief else own
 
 
 def _run(label: str, number: int, glimpses: Iterable[Glimpse]) -> Segment:

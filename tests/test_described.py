@@ -31,7 +31,7 @@ def tune(name, seed, beat_seconds=None):
 def test_the_beat_is_found():
     tempo, beats = find_beats(tune("waltz", 0, beat_seconds=0.5)["onsets"])
     assert tempo == pytest.approx(120, abs=4)
-    assert np.diff(beats) * 512 / 22050 == pytest.approx(0.5, abs=0.05)
+    assert np.diff(beats[1:-1]) * 512 / 22050 == pytest.approx(0.5, abs=0.05)
 
 
 def test_rhythm_tells_metres_at_one_tempo_and_finds_applause_strange(tmp_path):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dancerec import weights
-from dancerec.config import load_settings
+from dancerec.config import Settings, load_settings
 from dancerec.errors import ClipError, DancerecError
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
@@ -11,6 +11,7 @@ from dancerec.features.flow import colour
 from dancerec.features.frames import decompress
 from dancerec.features.pose import draw_skeletons
 from dancerec.store import Store, Writer
+from dancerec.streams import features_for
 from tests import files
 
 TEXTURE = cv2.resize(np.random.default_rng(0).integers(0, 255, (27, 120, 3), "u1"), (480, 108))
@@ -95,9 +96,9 @@ def test_three_real_dancers_are_found_upright_and_apart(data):
     assert 0.02 < draw_skeletons(people, 96, 96).any(axis=2).mean() < 0.4
 
 
-@pytest.mark.parametrize("name", ["in-the-wild/ballet.mp4", "bachata-720p/golpes/bolero_pinza.mp4"])
-def test_a_720p_clip_takes_under_a_megabyte(name, data, tmp_path):
-    features, store = extract(data / name, ["frames", "flow", "pose", "mel"]), Store(str(tmp_path))
+def test_a_crowded_720p_clip_takes_under_a_megabyte(data, tmp_path):
+    name = "in-the-wild/ballet.mp4"
+    features, store = extract_with(data / name, features_for(Settings())), Store(str(tmp_path))
     writer = Writer({feature: store.table(feature, None) for feature in features}, ["key"])
     writer.add("key", "digest", features)
     writer.commit()

@@ -20,7 +20,7 @@ def test_a_picture_has_frames_flow_and_skeletons_above_the_beats(tmp_path):
     frame, flow, pose = np.split(image[26:326], 3, axis=1)
     assert 0.5 < np.mean(flow.min(axis=2) > 230) < 0.99  # white, but for the dancer
     assert np.mean((pose - frame // 3).max(axis=2) > 60) > 0.005
-    ticks = (image[340] == (80, 230, 255)).all(axis=1)
+    ticks = (image[360] == (80, 230, 255)).all(axis=1)
     assert 4 <= np.sum(np.diff(ticks * 1) > 0) <= 8
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -47,13 +48,14 @@ def test_windows_are_slices_of_one_pass_over_the_recording(tmp_path, monkeypatch
         return read(self, source, contents, requests)
 
     monkeypatch.setattr(Decoder, "read", counting)
-    path = files.write(tmp_path / "long.mp4", seconds=10)
+    images = list(demo.draw_dancer("jump", 0.5, np.random.default_rng(0), seconds=20))
+    path = files.write(tmp_path / "long.mp4", seconds=10, draw=lambda t: images[round(t * 30)])
     settings = load_settings(job_file=JOB, assignments=["trajectories.size=60"])
     spans, windows, extractor = sweep(path, ["trajectories", "frames", "mel"], settings)
     np.testing.assert_allclose(spans * 30, np.arange(11)[:, None] * 20 + (0, 100), atol=0.01)
     assert decoded == list(range(300))
 
-    whole = extractor.extract(files.source(path), ["trajectories"]).features["trajectories"]
+    whole = extractor.extract(files.source(path)).features["trajectories"]
     for (start, end), window in zip(spans, windows, strict=True):
         inside = (whole["seconds"][:, 0] >= start) & (whole["seconds"][:, 1] < end)
         assert inside.any()
@@ -62,8 +64,8 @@ def test_windows_are_slices_of_one_pass_over_the_recording(tmp_path, monkeypatch
         for chunk, seconds in enumerate(window["frames"]["seconds"]):
             assert start <= seconds.mean() < end
             image = decompress(window["frames"], chunk)[0]
-            bar = np.argmax(image[100, :, 0] > 200) / image.shape[1] * files.WIDTH
-            assert bar == pytest.approx(30 * seconds[0] % (files.WIDTH - 16), abs=2)
+            expected = cv2.resize(images[round(seconds[0] * 30)], image.shape[1::-1])
+            assert np.percentile(cv2.absdiff(image, expected), 99) < 40
 
 
 def test_a_short_recording_is_one_window_and_sound_is_cut_too(tmp_path):
@@ -127,6 +129,7 @@ def test_the_papers_table_has_its_17_rows(job, archive, capsys):
     table = pipeline.words_table(str(archive), out=str(job.out), settings=SETTINGS)
     assert table == json.loads((job.out / "words-table.json").read_text())
     assert table[1]["accuracy"] > 0.8
+    capsys.readouterr()
     display.words_table(table, SETTINGS.words)
     lines = capsys.readouterr().out.strip().splitlines()[2:]
     assert [line.split("  ")[0] for line in lines] == [

@@ -45,7 +45,7 @@ def test_an_archive_is_segmented_into_a_table_that_is_a_corpus(tmp_path, ray_clu
 
     show = files.write(tmp_path / "archive/show.mp4", seconds=8, rate=5, draw=draw, audio=None)
     (tmp_path / "archive/broken.mp4").touch()
-    predictor, out = open_predictor("zero-shot", COLOURS), tmp_path / "out"
+    predictor, out = open_predictor("zero-shot", COLOURS, unsure_below=0), tmp_path / "out"
     predictor.settings = predictor.settings.changed({"embedding.max_views": 1})
     job = {"out": str(out), "settings": Settings().changed({"resources.gpus": False})}
     counts = pipeline.label_segments(Segmenter(predictor, 4, 4), str(show.parent), **job)["clips"]

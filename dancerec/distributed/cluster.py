@@ -60,7 +60,7 @@ class Cluster:
         title: str = "Extracting",
     ) -> Tally:
         """Keeps the ordered features in a store, or only a reader's result of them."""
-        if orders and not self.capacity.uses_gpus and any(f.wants_gpu for f in features.values()):
+        if orders and not self.capacity.uses_gpus and any(f.needs_gpu for f in features.values()):
             log.warning("RAFT and Keypoint R-CNN take minutes a clip without a GPU")
         timeout = self.capacity.settings.decode_timeout_seconds
         if isinstance(into, Store):

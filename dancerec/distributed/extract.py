@@ -152,14 +152,15 @@ def extract(
     ordered = {name for order in orders for name in order.features}
     if len(orders) <= _FEW_LIGHT_ORDERS and all(work.features[name].is_light for name in ordered):
         return next(work.whole([list(orders)], "cpu"))
-    sends_frames = any(work.features[name].wants_gpu for name in ordered)
     sweeps = any(order.windows for order in orders)
-    if sweeps and sends_frames and capacity.uses_gpus:  # a sweep cannot be handed on half done
+    is_heavy = any(work.features[name].needs_gpu for name in ordered)
+    sends_frames = not sweeps and any(work.features[name].wants_gpu for name in ordered)
+    if sweeps and is_heavy and capacity.uses_gpus:  # a sweep cannot be handed on half done
         pools = [stages.Stage(work.whole, capacity.gpu_pool())]
     elif (sends_frames or work.reader) and capacity.uses_gpus:
         gpus = capacity.gpu_pool()
         decoders = capacity.cpu_pool(beside=gpus)
-        clips_a_call = 2 if sends_frames else 32  # a clip's decoded frames are hundreds of MB
+        clips_a_call = 2 if is_heavy else 32  # a clip's decoded frames are hundreds of MB
         pools = [stages.Stage(work.begin, decoders), stages.Stage(work.finish, gpus, clips_a_call)]
     else:
         pools = [stages.Stage(work.whole, capacity.cpu_pool())]

@@ -21,6 +21,7 @@ class Feature(ABC):
     version: ClassVar[int] = 1  # raised when the same settings come to give other arrays
     weights: ClassVar[tuple[str, ...]] = ()
     wants_gpu: ClassVar[bool] = False
+    needs_gpu: ClassVar[bool] = False  # it reads hundreds of frames, and takes minutes without
     is_light: ClassVar[bool] = False  # it decodes next to nothing
     device = "cpu"
     models: Any = None  # what `load_models` gave

@@ -17,6 +17,7 @@ _PIXELS = 224
 
 class Embedding(Feature):
     weights = ("xclip-base-patch32",)
+    wants_gpu = True
 
     def __init__(self, settings: EmbeddingSettings) -> None:
         super().__init__(settings)

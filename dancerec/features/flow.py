@@ -59,7 +59,7 @@ class DisFlow(Flow):
 
 class RaftFlow(Flow):
     weights = ("raft-large.pth",)
-    wants_gpu = True
+    wants_gpu = needs_gpu = True
 
     def load_models(self) -> torch.nn.Module:
         from torchvision.models.optical_flow import raft_large

@@ -59,7 +59,7 @@ class BlazePose(Pose):
 
 class KeypointRcnn(Pose):
     weights = ("keypoint-rcnn.pth",)
-    wants_gpu = True
+    wants_gpu = needs_gpu = True
 
     def load_models(self) -> Any:
         from torchvision.models.detection import KeypointRCNN

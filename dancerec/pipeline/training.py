@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 def run(corpus: str, *, out: str, store: str | None = None, settings: Settings) -> dict[str, Any]:
     """Extracts, trains, fuses and scores. Returns what it writes to OUT/metrics.json."""
     clock = Stopwatch()
-    with _extracted(corpus, out, store, settings, clock) as (intake, cluster, stored):
+    with extracted(corpus, out, store, settings, clock) as (intake, cluster, stored):
         settings = intake.settings
         plan = Plan.of(intake.clips, stored, settings)
         learner = Learner(settings, plan.classes, storage.join(out, "work", "fits"), cluster)
@@ -81,7 +81,7 @@ def words_table(
     if settings.cross_validate:
         raise UsageError("words-table scores on the test split. Leave cross_validate out.")
     settings = settings.changed({"streams": "words"})
-    with _extracted(corpus, out, store, settings, Stopwatch()) as (intake, cluster, stored):
+    with extracted(corpus, out, store, settings, Stopwatch()) as (intake, cluster, stored):
         classes, [lesson], _ = Plan.of(intake.clips, stored, intake.settings)
         indices = [index for index, clip in enumerate(intake.clips) if clip.is_tested]
         if not (indices and lesson.train.can_be_folded):
@@ -102,7 +102,7 @@ def words_table(
 
 
 @contextmanager
-def _extracted(
+def extracted(
     corpus: str, out: str, store: str | None, settings: Settings, clock: Stopwatch
 ) -> Iterator[tuple[Intake, Cluster, Stored]]:
     """A cluster, and a corpus whose clips have their features and their splits."""
