@@ -30,7 +30,7 @@ class Lesson(NamedTuple):
     train: Examples
     val: Examples
     title: str = ""  # which of several it is
-    shares: np.ndarray | None = None  # (clips,) the member that each clip is kept from, if decided
+    shares: np.ndarray | None = None  # (clips,) the member that each clip had best be kept from
 
 
 class _Strangers(NamedTuple):
@@ -107,11 +107,10 @@ class Learner:
         """A costly stream is fitted a few times, each without one share of the clips."""
         usable = lesson.train.stored.has_input(stream.reads)
         train, val = lesson.train.usable_by(stream), lesson.val.usable_by(stream)
+        folds = [] if lesson.shares is None else partition.folds_of(lesson.shares[usable])
         if self.settings.fusion.members == 1:
             folds = [partition.Fold(*np.ones((2, len(train)), bool))]
-        elif lesson.shares is not None and len(set(lesson.shares[usable])) > 1:
-            folds = partition.folds_of(lesson.shares[usable])
-        else:
+        elif not folds or any(set(train.labels[learn]) != set(train.labels) for learn, _ in folds):
             folds = train.folds(self.settings.fusion.members, self.settings.seed)
         members, strangers = [], np.zeros(len(usable), int)
         for number, (learn, held) in enumerate(folds):

@@ -60,7 +60,9 @@ class Model(Predictor):
 
     @property
     def identity(self) -> str:
-        return fingerprint(self._description())
+        description = self._description()
+        del description["settings"]["fusion"]["unsure_below"]
+        return fingerprint(description)
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -27,6 +27,7 @@ _WHITE, _CYAN = (255, 255, 255), (80, 230, 255)
 
 def render(path: str, start: float | None, settings: Settings, suffix: str) -> bytes:
     """A picture has a row for each chunk. An `.mp4` plays all of the ten seconds."""
+    settings = settings.changed({"mel.max_seconds": SECONDS, "onsets.max_seconds": SECONDS})
     if suffix == ".mp4":
         settings = settings.changed({"chunks.count": 256})
     features = make_features(["frames", "flow", "pose", "mel", "onsets"], settings)

@@ -44,15 +44,22 @@ def merge(
         if n is not None
     )
     current: Segment | None = None
+    rival: Segment | None = None  # takes over once it has lasted long enough
     for run in runs:
-        if current and run.label == current.label and run.start - current.end <= _FLICKER_SECONDS:
-            current = _joined(current, run)
-        elif run.end - run.start >= _FLICKER_SECONDS:
+        if current and _continues(current, run):
+            current, rival = _joined(current, run), None
+            continue
+        rival = _joined(rival, run) if rival and _continues(rival, run) else run
+        if rival.end - rival.start >= _FLICKER_SECONDS:
             if current:
                 yield current
-            current = run
+            current, rival = rival, None
     if current:
         yield current
+
+
+def _continues(segment: Segment, run: Segment) -> bool:
+    return run.label == segment.label and run.start - segment.end <= _FLICKER_SECONDS
 
 
 def _smoothed(glimpses: Iterable[Glimpse]) -> Iterator[Glimpse]:

@@ -19,6 +19,7 @@ from dancerec import DancerecError, Recognizer, pipeline, storage, streams
 from dancerec.config import ResourceSettings, Settings, load_settings
 from dancerec.distributed import extract, preflight
 from dancerec.distributed.cluster import Cluster
+from dancerec.features import FEATURES
 from dancerec.features.mel import Mel
 from dancerec.learning import Learner, Lesson
 from dancerec.model import Model
@@ -93,6 +94,7 @@ def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
     for path in (wave, tmp_path / "archive/late.mp4"):
         path.write_bytes(kick.read_bytes())
     assert label() == (2, 1, 0, ["kick", "kick", "kick"])
+    model.settings = model.settings.changed({"fusion.unsure_below": 0.99})  # needs no decoding
     assert label() == (0, 3, 0, ["kick", "kick", "kick"])
     assert not list(tmp_path.rglob("mel-*"))
     places = {"corpus": f"{tmp_path}/archive", "out": f"{tmp_path}/out"}
@@ -261,6 +263,7 @@ class Parrot(Honest):
 
 def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "STREAMS", {"honest": Honest, "parrot": Parrot})
+    monkeypatch.setitem(FEATURES, "x", FEATURES["mel"])
     labels = np.arange(2400) % 4
     hints = 2 * np.eye(4)[labels] + np.random.default_rng(1).normal(size=(2400, 4))
     clips = [{"x": {"hint": hint, "number": np.array([n])}} for n, hint in enumerate(hints)]

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from dancerec import Recognizer, demo, pipeline, spreadsheet
 from dancerec.config import Settings
-from dancerec.learning import cross_validation
+from dancerec.learning import Learner, cross_validation
+from dancerec.streams.audio import Audio
 from tests import files
 from tests.commands import rows
 from tests.examples import tones
@@ -73,3 +76,18 @@ def test_five_folds_share_five_fits_and_none_sees_its_test_clips(tmp_path):
         fits |= {lesson.train.where(lesson.shares != member).identity for member in (0, 1)}
     assert len(fits) == 5
     assert len(lessons[-1].train) == 40
+
+
+def test_no_network_goes_without_a_class_for_the_sake_of_sharing(tmp_path, monkeypatch):
+    learnt = []
+
+    def fit(self, fitting):
+        learnt.append(set(fitting.train.labels))
+        return {"nothing": np.zeros(1)}
+
+    monkeypatch.setattr(Audio, "fit", fit)
+    clips = replace(tones(tmp_path, 12), labels=np.arange(12) // 3)
+    settings = Settings(streams="audio", cross_validate=5)
+    for lesson in cross_validation(clips, settings)[0]:
+        Learner(settings, list("abcd"), f"{tmp_path}/fits", runners=None).fit_streams(lesson)
+    assert {len(classes) for classes in learnt} == {4}

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from dancerec import demo, partition
 from dancerec.config import Settings
 from dancerec.features.onsets import Onsets
+from dancerec.features.tracks import Tracks
 from dancerec.media.source import Sound
 from dancerec.streams import head
 from dancerec.streams.base import HELD_OUT
 from dancerec.streams.kinematics import Kinematics
 from dancerec.streams.rhythm import Rhythm, find_beats
+from tests import files
 from tests.examples import fitted, stored_examples
 from tests.test_features import extract
 
@@ -65,10 +67,16 @@ def test_kinematics_ignores_place_size_and_order(couple, scale, x, y, swap):
     np.testing.assert_allclose(after, before, atol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 40, 2)])
-def test_a_clip_with_nobody_in_it_is_described_as_unknown(shape):
-    nobody = {name: np.zeros((*shape, 17, 3), "f2") for name in ("keypoints", "bodies")}
-    assert not np.nan_to_num(Kinematics(SETTINGS).describe({"tracks": nobody})).any()
+def test_a_clip_with_nobody_in_it_has_no_tracks(tmp_path):
+    empty = files.write(tmp_path / "empty.mp4", seconds=0.3, audio=None)
+    assert extract(empty, ["tracks"])["tracks"] is None
+
+
+def test_tracks_of_unequal_pieces_join_and_even_one_frame_is_described(couple):
+    first, short = ({name: rows[:, :n] for name, rows in couple.items()} for n in (40, 1))
+    joined = Tracks(SETTINGS.tracks, SETTINGS.pose).window([first, short], 0, 100)
+    assert joined["bodies"].shape[:2] == (2, 1)
+    assert np.isfinite(Kinematics(SETTINGS).describe({"tracks": joined})[:155]).all()
 
 
 def blobs(labels, seed, apart=3):

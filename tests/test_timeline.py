@@ -29,6 +29,7 @@ def merged(text):
         ("aaaa????aaaa", [(0, 4, "a"), (8, 12, "a")]),
         ("   ccc   ", [(3, 6, "c")]),
         ("????", []),
+        ("a a a ", [(0, 5, "a")]),
     ],
 )
 def test_flickers_are_bridged_and_doubt_is_a_gap(text, expected):

@@ -127,7 +127,7 @@ def test_predict_gives_a_recording_the_answer_of_its_windows(job):
 
 def test_the_papers_table_has_its_17_rows(job, archive, capsys):
     table = pipeline.words_table(str(archive), out=str(job.out), settings=SETTINGS)
-    assert table == json.loads((job.out / "words-table.json").read_text())
+    assert table == json.loads((job.out / "words-table/words-table.json").read_text())
     assert table[1]["accuracy"] > 0.8
     capsys.readouterr()
     display.words_table(table, SETTINGS.words)

@@ -62,4 +62,4 @@ def test_an_archive_is_segmented_into_a_table_that_is_a_corpus(tmp_path, ray_clu
     counts = pipeline.label_segments(Segmenter(predictor, 4, 4), str(show), **job)["clips"]
     assert counts["reused"] == 1
     assert (out / "segments.csv").read_text() == corrected
-    assert [row["label"] for row in rows(out / "segments-new.csv")] == COLOURS
+    assert [row["label"] for row in rows(out / "segments-2.csv")] == COLOURS

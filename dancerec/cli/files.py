@@ -77,7 +77,7 @@ def timeline(
         if segments and not as_json:
             display.timeline(segments)
     if not (segments or as_json):
-        display.say("The model is unsure throughout. A lower --unsure-below shows its guesses.")
+        display.say("No dance is sure for 2 s on end. A lower --unsure-below shows the guesses.")
     if vtt:
         storage.write_bytes(vtt, pages.subtitles(segments))
     if html:

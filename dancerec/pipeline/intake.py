@@ -122,11 +122,11 @@ class Intake:
             raise self._refusal("No clip can be used")
 
     def require_most_usable(self) -> None:
-        lost = sum(bool(clip.source) or not clip.may_be_missing for clip, _ in self.failures)
-        if lost > len(self.clips):
-            raise self._refusal(
-                f"Most clips cannot be used ({lost:,} of {lost + len(self.clips):,})"
-            )
+        kept = {id(clip.whole or clip) for clip in self.clips}
+        failed = (clip for clip, _ in self.failures if clip.source or not clip.may_be_missing)
+        lost = len({id(clip.whole or clip) for clip in failed} - kept)
+        if lost > len(kept):
+            raise self._refusal(f"Most clips cannot be used ({lost:,} of {lost + len(kept):,})")
 
     def _refusal(self, headline: str) -> DancerecError:
         ledger = outputs.write_failures(self.out, self.failures)

@@ -1,6 +1,5 @@
 """The jobs that go through a corpus without learning from it."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +15,6 @@ from dancerec.recognizer import Segmenter
 from dancerec.store import Store
 from dancerec.verdicts import Judge
 
-log = logging.getLogger(__name__)
-
 
 def extract(
     corpus: str,
@@ -29,7 +26,7 @@ def extract(
 ) -> dict[str, Any]:
     """Extraction alone, of the whole corpus or of a pilot's `sample` of clips."""
     clock = Stopwatch()
-    intake = Intake.of(corpus, settings, _aside(out, "extract"), sample)
+    intake = Intake.of(corpus, settings, outputs.aside(out, "extract"), sample)
     store = store or storage.join(out, "features")
     with intake.cluster(out, store) as cluster, clock("extract"):
         intake.extract(cluster, Store(store))
@@ -73,7 +70,7 @@ def _intake(
         raise DancerecError(f"{out} holds a training run's results. Choose another --out.")
     settings = predictor.settings.changed(settings.model_dump(include={"corpus", "resources"}))
     settings = settings.changed({"corpus.published_images": False})  # the model has decided
-    intake = Intake.of(corpus, settings, _aside(out, "pilot") if sample else out, sample)
+    intake = Intake.of(corpus, settings, outputs.aside(out, "pilot") if sample else out, sample)
     intake.features = predictor.features
     return intake
 
@@ -87,11 +84,3 @@ def _account(intake: Intake, cluster: Cluster, clock: Stopwatch) -> dict[str, An
     outputs.write_record(intake.out, intake.settings, record)
     intake.require_any_usable()
     return record
-
-
-def _aside(out: str, name: str) -> str:
-    """Where a lesser job's files go, so that they never replace a whole job's."""
-    if not storage.stat_many(storage.join(out, f) for f in ("predictions.csv", "segments.csv")):
-        return out
-    log.info("%s holds results already, so these go to its folder %s", out, name)
-    return storage.join(out, name)

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +30,14 @@ _SEGMENTS = pa.schema(
         "confidence": pa.float64(),
     }
 )
+
+
+def aside(out: str, name: str) -> str:
+    """Where a lesser job's files go, so that they never replace a whole job's."""
+    if not storage.stat_many(storage.join(out, f) for f in ("predictions.csv", "segments.csv")):
+        return out
+    log.info("%s holds results already, so these go to its folder %s", out, name)
+    return storage.join(out, name)
 
 
 def write_failures(out: str, failures: Iterable[tuple[Clip, str]]) -> str:
@@ -62,17 +71,17 @@ def write_segments(out: str, found: Iterable[tuple[Clip, Sequence[Segment]]]) ->
     pq.write_table(pa.Table.from_pylist(rows, _SEGMENTS), parquet)
     storage.write_bytes(storage.join(out, "segments.parquet"), parquet.getvalue())
 
-    # segments.csv is there to be corrected, so a copy that someone has changed is left alone.
-    location = storage.join(out, "segments.csv")
-    receipt = storage.join(out, "work", "segments.hash")
-    written = storage.stat(receipt) and storage.read_bytes(receipt)
-    is_edited = storage.stat(location) and written != _hash_of(location)
-    if is_edited:
-        location = storage.join(out, "segments-new.csv")
-        log.info("segments.csv has been edited, so this run's go to %s", location)
+    # The table is there to be corrected, so one that someone has changed is left alone.
+    for number in count(1):
+        name = "segments.csv" if number == 1 else f"segments-{number}.csv"
+        location, receipt = storage.join(out, name), storage.join(out, "work", f"{name}.hash")
+        written = storage.stat(receipt) and storage.read_bytes(receipt)
+        if not storage.stat(location) or written == _hash_of(location):
+            break
+    if number > 1:
+        log.info("segments.csv has been edited, so this run's table is %s", name)
     spreadsheet.write(location, _SEGMENTS.names, ([*row.values()] for row in rows))
-    if not is_edited:
-        storage.write_bytes(receipt, _hash_of(location))
+    storage.write_bytes(receipt, _hash_of(location))
 
 
 def write_record(out: str, settings: Settings, figures: dict[str, Any]) -> None:

@@ -38,9 +38,10 @@ def run(corpus: str, *, out: str, store: str | None = None, settings: Settings) 
         with clock("train"):
             fits = [learner.fit_streams(lesson) for lesson in plan.lessons]
         with clock("score"):
-            # Each fold's streams score all clips at one go. No label is looked at.
-            for fit, lesson in zip(fits[:-1], plan.lessons, strict=False):
-                cluster.keep(f"Scoring{lesson.title}", fit.panel, stored, light=fit.panel.is_light)
+            # Each fold's streams score all the folds at one go. No label is looked at.
+            folded = stored.take(np.flatnonzero(plan.answerer < len(fits) - 1))
+            for (_, panel, _), lesson in zip(fits[:-1], plan.lessons, strict=False):
+                cluster.keep(f"Scoring{lesson.title}", panel, folded, light=panel.is_light)
         with clock("search"):
             models, searches = zip(*map(learner.fuse, fits), strict=True)
         with clock("score"):
@@ -80,7 +81,8 @@ def words_table(
     """Table 2 of the Graph-of-Words paper: a row an encoding, each with its own best C."""
     if settings.cross_validate:
         raise UsageError("words-table scores on the test split. Leave cross_validate out.")
-    settings = settings.changed({"streams": "words"})
+    settings, store = settings.changed({"streams": "words"}), store or storage.join(out, "features")
+    out = outputs.aside(out, "words-table")
     with extracted(corpus, out, store, settings, Stopwatch()) as (intake, cluster, stored):
         classes, [lesson], _ = Plan.of(intake.clips, stored, intake.settings)
         indices = [index for index, clip in enumerate(intake.clips) if clip.is_tested]

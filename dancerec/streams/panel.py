@@ -9,6 +9,7 @@ import safetensors.numpy
 
 from dancerec import storage
 from dancerec.errors import DancerecError
+from dancerec.features import make_features
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.hashing import fingerprint
 from dancerec.streams.base import Scorer, Stream
@@ -25,7 +26,8 @@ class Panel:
         self.members = members
         self.classes = classes
         self.names = {name: [PurePosixPath(m).name for m in ms] for name, ms in members.items()}
-        self.identity = fingerprint(self.names)
+        read = (make_features(one.reads, one.settings).values() for one in streams.values())
+        self.identity = fingerprint(self.names, [f.recipe for features in read for f in features])
         self.is_light = all(stream.is_light for stream in streams.values())
         self._device = "cpu"
 
