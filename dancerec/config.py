@@ -103,7 +103,7 @@ class TrackSettings(Section):
 
 class EmbeddingSettings(Section):
     rate: Annotated[float, Field(gt=0, le=30)] = 4.0
-    max_views: Annotated[int, Field(ge=1, le=32)] = 6
+    max_views: Annotated[int, Field(ge=1, le=32)] = 3
 
 
 class TrajectorySettings(Section):

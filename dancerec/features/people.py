@@ -30,7 +30,7 @@ class PeopleFinder(NamedTuple):
     detector: "PersonDetector"
     tracker: "PoseTracker"
 
-    def follow(self, media: Frames, people: int, *, apart: bool = False) -> np.ndarray:
+    def follow(self, media: Frames, people: int) -> np.ndarray:
         """Finds the people in the middle of each chunk, and follows each both ways.
 
         Returns (chunks, frames, people, 17, 6): x and y in pixels, a confidence, and then x, y and
@@ -39,7 +39,7 @@ class PeopleFinder(NamedTuple):
         joints = np.zeros((*media.seconds.shape, people, JOINTS, 6), np.float32)
         middle = media.seconds.shape[1] // 2
         for chunk, boxes in enumerate(self.detector.find(media.pool[media.positions[:, middle]])):
-            tracks = self.tracker.follow(media.chunk(chunk), middle, boxes, people, apart)
+            tracks = self.tracker.follow(media.chunk(chunk), middle, boxes, people)
             for person, track in enumerate(tracks):
                 joints[chunk, :, person] = track
         return joints
@@ -100,7 +100,7 @@ class PoseTracker:
         self._outputs = {out["name"]: out["index"] for out in self._model.get_output_details()}
 
     def follow(
-        self, images: np.ndarray, seen_at: int, boxes: np.ndarray, limit: int, apart: bool
+        self, images: np.ndarray, seen_at: int, boxes: np.ndarray, limit: int
     ) -> list[np.ndarray]:
         """Up to `limit` tracks of (frames, 17, 6), from the boxes found in frame `seen_at`."""
         height, width = images.shape[1:3]
@@ -122,8 +122,6 @@ class PoseTracker:
             tracks.append(track)
             if len(tracks) == limit:
                 break
-            if apart:
-                images = np.stack([_hidden(*pair) for pair in zip(images, track, strict=True)])
         return tracks
 
     def _lock_on(self, image: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, _Crop] | None:
@@ -163,17 +161,6 @@ class PoseTracker:
         joints = np.column_stack([points, expit(landmarks[:, 4]), body])[_COCO_JOINTS]
         x, y = points[_RIM] - points[_CENTRE]
         return joints, _Crop(points[_CENTRE], 2.5 * np.hypot(x, y), np.arctan2(x, -y))
-
-
-def _hidden(image: np.ndarray, joints: np.ndarray) -> np.ndarray:
-    """Without this dancer's head and trunk, which would draw a partner's track onto them."""
-    if not joints.any():
-        return image
-    image, trunk = image.copy(), joints[[5, 6, 12, 11], :2]
-    reach = max(round(0.2 * np.linalg.norm(trunk[:2].mean(axis=0) - trunk[2:].mean(axis=0))), 1)
-    outline = cv2.convexHull(np.vstack([trunk, joints[:5, :2]]).round().astype(np.int32))
-    cv2.fillConvexPoly(image, outline, (127, 127, 127))
-    return cv2.polylines(image, [outline], True, (127, 127, 127), min(2 * reach, 1000))
 
 
 def _same_body(a: np.ndarray, b: np.ndarray) -> bool:

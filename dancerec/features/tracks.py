@@ -11,7 +11,6 @@ from dancerec.media.source import Contents, FrameRequest, Frames
 
 
 class Tracks(Feature):
-    version = 2
     weights = WEIGHTS
 
     def __init__(self, settings: TrackSettings, pose: PoseSettings) -> None:
@@ -37,7 +36,7 @@ class Tracks(Feature):
         `keypoints` are x and y in picture heights, and a confidence. `bodies` are x, y and depth in
         metres from the hips.
         """
-        joints = self.models.follow(media, self.settings.people, apart=True)
+        joints = self.models.follow(media, self.settings.people)
         if not joints.any():
             return None
         height = media.pool.shape[1]
