@@ -34,7 +34,7 @@ def scores(metrics: dict[str, Any]) -> None:
         "average": "average",
         "weighted": "weighted",
         "svm": f"SVM ({best['kernel']}, C={best['C']:.2g}{gamma})",
-        "model": f"model ({metrics['model']})",
+        "model": "model" if "cross_validation" in metrics else f"model ({metrics['model']})",
     }
     streams = [method for method in test if method not in fusions]
     unit = "Windows" if "test_by_recording" in metrics else "Clips"

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,6 +52,7 @@ class Learner:
     classes: list[str]
     folder: str  # where fits are kept between runs
     runners: Runners
+    _skipped: set[str] = field(default_factory=set)  # so that each fold does not say it again
 
     def fit_streams(self, lesson: Lesson) -> Fitted:
         """Each stream's members, and a way to score each clip as if it were new.
@@ -63,7 +64,9 @@ class Learner:
         for name, stream in make_streams(self.settings).items():
             usable = lesson.train.stored.has_input(stream.reads)
             if not lesson.train.where(usable).can_be_folded:
-                log.info("Skipping %s: too few training clips have its input", name)
+                if name not in self._skipped:
+                    log.info("Skipping %s: too few training clips have its input", name)
+                self._skipped.add(name)
                 continue
             fit = self._fit_once if stream.max_clips else self._fit_members
             streams[name], (members[name], strangers[name]) = stream, fit(name, stream, lesson)

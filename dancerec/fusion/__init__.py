@@ -91,8 +91,8 @@ def fit_fusion(
     if method == "auto":
         svm_right = cross_validate(best.C, best.similarity(inputs, inputs), labels, folds) == labels
         gains = svm_right * 1.0 - (weighing.probabilities(scores).argmax(axis=1) == labels)
-        # The best of hundreds of candidates wins by luck too, so it must win clearly.
-        method = "svm" if gains.mean() > 2 * gains.std() / len(gains) ** 0.5 else "weighted"
+        # Luck alone puts the best of hundreds of candidates about two standard errors ahead.
+        method = "svm" if gains.mean() > 3 * gains.std() / len(gains) ** 0.5 else "weighted"
     summary = {
         "candidates": len(tried),
         "folds": len(folds),

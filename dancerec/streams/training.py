@@ -228,5 +228,6 @@ def _sum_over(team: Team, values: torch.Tensor) -> torch.Tensor:
 
 
 def _remark(history: list[tuple[float, ...]], epochs: int) -> str:
-    best = f", best validation {history[best_epoch(history)][2]:.0%}" if history else ""
+    is_validated = any(loss for _, loss, _ in history)
+    best = f", best validation {history[best_epoch(history)][2]:.0%}" if is_validated else ""
     return f"epoch {len(history) + 1}/{epochs}{best}"
