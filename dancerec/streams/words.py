@@ -25,7 +25,6 @@ from dancerec.svm import Candidate, Svm, cross_validate
 COSTS = [2.0**power for power in range(-10, 21)]
 _SAMPLE_EVERY_FRAMES = 10
 _KINDS = (*BAGS, *WALKS)
-TYPICAL = 1.0  # the mean squared distance between descriptors, once scaled
 
 
 class Choice(NamedTuple):
@@ -128,8 +127,7 @@ class _Study:
         points = np.vstack([descriptors(one) for one in results if one])
         if len(points) < 2:
             raise DancerecError("Nothing moves in the training clips, so words cannot be used.")
-        scale = np.sqrt(TYPICAL / max(2 * points.var(axis=0).sum(), 1e-9))
-        codebooks = {"scale": np.array([scale], np.float32)}
+        codebooks = {}
         for name in ("small", "large"):
             words = min(getattr(self._settings, name), len(points))
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -159,7 +157,7 @@ class _Sampler:
 
 class _Encoder:
     def __init__(self, codebooks: Arrays, gamma: float, encodings: Sequence[Encoding]) -> None:
-        self._codebooks = {name: codebooks[name] for name in ("scale", "small", "large")}
+        self._codebooks = {name: codebooks[name] for name in ("small", "large")}
         self._gamma, self._encodings = gamma, encodings
         self.identity = fingerprint(_hash(self._codebooks), gamma, encodings)
 
@@ -174,8 +172,7 @@ class _Encoder:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        scale, small, large = self._codebooks.values()
-        return Vocabulary(small, large, self._gamma * scale.item() ** 2)
+        return Vocabulary(**self._codebooks, gamma=self._gamma)
 
 
 def _best_cost(
