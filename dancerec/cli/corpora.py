@@ -30,7 +30,7 @@ def run(
     videos: o.Videos = None,
     classes: o.Classes = None,
 ) -> None:
-    """Extract features, train, fuse, score the test clips and write a report."""
+    """Train a model, score it and write a report."""
     chosen: dict[str, Any] = {"streams": streams, "cross_validate": cross_validate}
     settings = o.settings_from(
         preset, config, assignments, videos=videos, classes=classes, **chosen
@@ -77,7 +77,7 @@ def words_table(
     videos: o.Videos = None,
     classes: o.Classes = None,
 ) -> None:
-    """Compare the 17 encodings of the Graph-of-Words paper's Table 2."""
+    """Print the Graph-of-Words paper's Table 2. It compares 17 encodings."""
     settings = o.settings_from(preset, config, assignments, videos=videos, classes=classes)
     with _job(out, store) as places:
         from dancerec import pipeline

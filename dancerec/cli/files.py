@@ -95,7 +95,7 @@ def preview(
     config: o.Config = None,
     assignments: o.Set = None,
 ) -> None:
-    """Show what a model sees: frames, flow, skeletons, sound and beats."""
+    """Show what a model sees. That is frames, flow, skeletons, sound and beats."""
     target = _target(out, video, ".png", ".jpg", ".jpeg", ".mp4")
     settings = o.settings_from(preset, config, assignments)
     from dancerec.preview import render
