@@ -1,8 +1,9 @@
 """A saved model, usable without Ray."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -90,11 +91,18 @@ class Recognizer:
         *,
         window_seconds: float = WINDOW_SECONDS,
         step_seconds: float = STEP_SECONDS,
+        on_progress: Callable[[float], object] = lambda seconds: None,
     ) -> Iterator[Segment]:
         """The dances of a long recording, as they are found. Where it is unsure there is a gap."""
         windows = sliding(window_seconds, step_seconds)
-        glimpses = self._glimpses(path if isinstance(path, Source) else source_at(path), windows)
-        return merge(glimpses, self.classes, self._predictor.settings.fusion.unsure_below)
+        source = path if isinstance(path, Source) else source_at(path)
+
+        def glimpses() -> Iterator[Glimpse]:
+            for glimpse in self._glimpses(source, windows):
+                on_progress(glimpse.end)
+                yield glimpse
+
+        return merge(glimpses(), self.classes, self._predictor.settings.fusion.unsure_below)
 
     def duration(self, path: Location) -> float:
         """In seconds."""
@@ -128,7 +136,10 @@ class Segmenter:
         windows = sliding(window_seconds, step_seconds).model_dump()
         threshold = predictor.settings.fusion.unsure_below
         self.identity = fingerprint("segments", predictor.identity, windows, threshold)
-        self._options = {"window_seconds": window_seconds, "step_seconds": step_seconds}
+        self._options: dict[str, Any] = {
+            "window_seconds": window_seconds,
+            "step_seconds": step_seconds,
+        }
         self._recognizer: Recognizer | None = None
 
     def __call__(self, source: Source, device: str) -> Arrays:

@@ -189,6 +189,8 @@ class Stored:
             rows = index.drop_columns("key").take(pc.index_in(wanted, index["key"]))
             digests = pc.coalesce(digests, rows["digest"])
             places[name] = table, rows.drop_columns("digest")
+            del index, rows
+            pa.default_memory_pool().release_unused()  # or a large corpus's indexes pile up
         return cls(pa.table({"key": wanted, "digest": digests}), places)
 
     def __len__(self) -> int:

@@ -14,6 +14,7 @@ from dancerec import display, storage
 from dancerec.cli import options as o
 from dancerec.config import STEP_SECONDS, WINDOW_SECONDS
 from dancerec.errors import ClipError, DancerecError, UsageError
+from dancerec.progress import Progress
 
 Video = Annotated[str, Argument(metavar="VIDEO", help="A video or sound file.")]
 
@@ -67,9 +68,16 @@ def timeline(
 
     recognizer = Recognizer.load(model, labels=o.split_labels(labels), unsure_below=unsure_below)
     segments = []
+    with _naming(video):
+        seconds = recognizer.duration(video)
     try:
-        with _naming(video):
-            for segment in recognizer.timeline(video, window_seconds=window, step_seconds=step):
+        with _naming(video), Progress("Watching", round(seconds), "seconds") as progress:
+            for segment in recognizer.timeline(
+                video,
+                window_seconds=window,
+                step_seconds=step,
+                on_progress=lambda reached: progress.reach(round(reached)),
+            ):
                 segments.append(segment)
                 if as_json:
                     display.say(json.dumps(segment.to_json()))
@@ -81,7 +89,7 @@ def timeline(
     if vtt:
         storage.write_bytes(vtt, pages.subtitles(segments))
     if html:
-        page = pages.player(segments, recognizer.duration(video), storage.absolute(video), html)
+        page = pages.player(segments, seconds, storage.absolute(video), html)
         storage.write_bytes(html, page)
 
 
