@@ -20,8 +20,6 @@ from pydantic import (
 from dancerec import storage
 from dancerec.errors import StorageError, UsageError, suggest
 
-WINDOW_SECONDS, STEP_SECONDS = 4.0, 1.0  # of a timeline
-
 
 def _split_commas(value: Any) -> Any:
     if isinstance(value, str):

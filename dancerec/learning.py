@@ -23,6 +23,8 @@ from dancerec.streams.panel import Panel, read_arrays
 
 log = logging.getLogger(__name__)
 
+_TIMED_CLIPS = 100
+
 
 class Lesson(NamedTuple):
     """What one model learns from."""
@@ -102,7 +104,15 @@ class Learner:
         search = partial(self.runners.search, identity)
         fusion, summary = fit_fusion(scores, train.labels, folds, self.settings, search)
         settings = self.settings.changed({"streams": list(panel.streams)})
-        return Model(settings, self.classes, panel, fusion), summary
+        return Model(settings, self.classes, panel, fusion, self._clip_seconds(train)), summary
+
+    def _clip_seconds(self, train: Examples) -> float:
+        """How long the shorter training clips are, as far as their features show."""
+        some = train.where(partition.sample(train.labels, _TIMED_CLIPS, self.settings.seed)).stored
+        clips = (filter(None, some.load(index).values()) for index in range(len(some)))
+        stamps = (np.concatenate([arrays["seconds"].ravel() for arrays in clip]) for clip in clips)
+        lengths = [np.ptp(times) if len(times) else 0 for times in stamps]
+        return round(float(np.percentile(lengths, 5)), 1)
 
     def _fit_members(
         self, name: str, stream: Stream, lesson: Lesson

@@ -30,6 +30,7 @@ class Predictor(ABC):
 
     settings: Settings
     classes: list[str]
+    clip_seconds: float  # about the shortest that it has learnt to judge
 
     @property
     @abstractmethod
@@ -57,6 +58,7 @@ class Model(Predictor):
     classes: list[str]
     panel: Panel
     fusion: Fusion
+    clip_seconds: float
 
     @property
     def identity(self) -> str:
@@ -152,6 +154,7 @@ class Model(Predictor):
             classes,
             Panel(make_streams(settings), members, len(classes)),
             Fusion(fusion["method"], weighing, svm, np.array(fusion["skills"])),
+            description["clip_seconds"],
         )
 
     def _svm_bytes(self) -> bytes:
@@ -161,6 +164,7 @@ class Model(Predictor):
         return {
             "format": FORMAT,
             "classes": self.classes,
+            "clip_seconds": self.clip_seconds,
             "members": self.panel.names,
             "fusion": {
                 "method": self.fusion.method,
@@ -192,7 +196,7 @@ def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
         "log_prior": [0] * len(description["classes"]),
         "skills": [0] * len(weights),
     }
-    return description | {"format": 2, "fusion": description["fusion"] | added}
+    return description | {"format": 2, "clip_seconds": 4, "fusion": description["fusion"] | added}
 
 
 def _size(location: str) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dancerec import hardware, storage, zero_shot
-from dancerec.config import STEP_SECONDS, WINDOW_SECONDS, WindowSettings
+from dancerec.config import WindowSettings
 from dancerec.corpus.clip import MISSING
 from dancerec.errors import ClipError, DancerecError, UsageError
 from dancerec.features.base import Arrays
@@ -89,12 +89,12 @@ class Recognizer:
         self,
         path: Location | Source,
         *,
-        window_seconds: float = WINDOW_SECONDS,
-        step_seconds: float = STEP_SECONDS,
+        window_seconds: float | None = None,
+        step_seconds: float | None = None,
         on_progress: Callable[[float], object] = lambda seconds: None,
     ) -> Iterator[Segment]:
         """The dances of a long recording, as they are found. Where it is unsure there is a gap."""
-        windows = sliding(window_seconds, step_seconds)
+        windows = sliding(self._predictor, window_seconds, step_seconds)
         source = path if isinstance(path, Source) else source_at(path)
 
         def glimpses() -> Iterator[Glimpse]:
@@ -102,7 +102,8 @@ class Recognizer:
                 on_progress(glimpse.end)
                 yield glimpse
 
-        return merge(glimpses(), self.classes, self._predictor.settings.fusion.unsure_below)
+        threshold = self._predictor.settings.fusion.unsure_below
+        return merge(glimpses(), self.classes, threshold, min((windows.length or 0) / 2, 2))
 
     def duration(self, path: Location) -> float:
         """In seconds."""
@@ -131,9 +132,11 @@ class Recognizer:
 class Segmenter:
     """`Recognizer.timeline` for a cluster's workers, with the segments packed in an array."""
 
-    def __init__(self, predictor: Predictor, window_seconds: float, step_seconds: float) -> None:
+    def __init__(
+        self, predictor: Predictor, window_seconds: float | None, step_seconds: float | None
+    ) -> None:
         self.predictor = predictor
-        windows = sliding(window_seconds, step_seconds).model_dump()
+        windows = sliding(predictor, window_seconds, step_seconds).model_dump()
         threshold = predictor.settings.fusion.unsure_below
         self.identity = fingerprint("segments", predictor.identity, windows, threshold)
         self._options: dict[str, Any] = {
@@ -167,10 +170,16 @@ def open_predictor(
     return predictor
 
 
-def sliding(window_seconds: float, step_seconds: float) -> WindowSettings:
-    if not (0.5 <= window_seconds <= 60 and window_seconds / 50 <= step_seconds <= window_seconds):
+def sliding(
+    predictor: Predictor, window_seconds: float | None, step_seconds: float | None
+) -> WindowSettings:
+    if window_seconds is None:
+        window_seconds = min(max(predictor.clip_seconds, 2), 8)
+    if step_seconds is None:
+        step_seconds = min(window_seconds / 3, 1)
+    if not (0.5 <= window_seconds <= 60 and window_seconds / 60 <= step_seconds <= window_seconds):
         raise UsageError(
-            "A window lasts 0.5 to 60 s, and a step from a fiftieth of it to all of it, "
+            "A window lasts 0.5 to 60 s, and a step from a sixtieth of it to all of it, "
             f"not {window_seconds:g} and {step_seconds:g} s."
         )
     return WindowSettings(length=window_seconds, overlap=window_seconds - step_seconds)

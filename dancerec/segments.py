@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FLICKER_SECONDS = 2.0  # anything shorter is neither a dance nor a break in one
-
 
 class Glimpse(NamedTuple):
     start: float
@@ -30,9 +28,15 @@ class Segment:
 
 
 def merge(
-    glimpses: Iterable[Glimpse], classes: Sequence[str], unsure_below: float
+    glimpses: Iterable[Glimpse], classes: Sequence[str], unsure_below: float, flicker_seconds: float
 ) -> Iterator[Segment]:
-    """Holds one segment at a time, so a recording may be any length."""
+    """What is briefer than `flicker_seconds` is neither a dance nor a break in one.
+
+    It holds one segment at a time, so a recording may be any length.
+    """
+
+    def continues(segment: Segment, run: Segment) -> bool:
+        return run.label == segment.label and run.start - segment.end <= flicker_seconds
 
     def verdict(glimpse: Glimpse) -> int | None:
         best = glimpse.probabilities
@@ -40,17 +44,17 @@ def merge(
 
     runs = (
         _run(classes[n], n, run)
-        for n, run in groupby(_smoothed(glimpses), verdict)
+        for n, run in groupby(_smoothed(glimpses, flicker_seconds), verdict)
         if n is not None
     )
     current: Segment | None = None
     rival: Segment | None = None  # takes over once it has lasted long enough
     for run in runs:
-        if current and _continues(current, run):
+        if current and continues(current, run):
             current, rival = _joined(current, run), None
             continue
-        rival = _joined(rival, run) if rival and _continues(rival, run) else run
-        if rival.end - rival.start >= _FLICKER_SECONDS:
+        rival = _joined(rival, run) if rival and continues(rival, run) else run
+        if rival.end - rival.start >= flicker_seconds:
             if current:
                 yield current
             current, rival = rival, None
@@ -58,18 +62,14 @@ def merge(
         yield current
 
 
-def _continues(segment: Segment, run: Segment) -> bool:
-    return run.label == segment.label and run.start - segment.end <= _FLICKER_SECONDS
-
-
-def _smoothed(glimpses: Iterable[Glimpse]) -> Iterator[Glimpse]:
+def _smoothed(glimpses: Iterable[Glimpse], flicker_seconds: float) -> Iterator[Glimpse]:
     """A brief glimpse takes half of its probabilities from those on either side."""
     padded = chain([None], glimpses, [None])
     for (before, own), (_, after) in pairwise(pairwise(padded)):
         assert own
         sides = [own, own, *(side for side in (before, after) if side)]
         rows = [side.probabilities for side in sides if side.probabilities is not None]
-        is_brief = own.end - own.start < _FLICKER_SECONDS and own.probabilities is not None
+        is_brief = own.end - own.start < flicker_seconds and own.probabilities is not None
         yield own._replace(probabilities=np.mean(rows, axis=0)) if is_brief else own
 
 

@@ -35,6 +35,7 @@ _NOT_DANCES = (
 class ZeroShot(Predictor):
     settings: Settings
     classes: list[str]
+    clip_seconds: float = 4
 
     @classmethod
     def of(cls, labels: Sequence[str] | None = None) -> "ZeroShot":

@@ -266,7 +266,10 @@ def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeyp
     monkeypatch.setitem(FEATURES, "x", FEATURES["mel"])
     labels = np.arange(2400) % 4
     hints = 2 * np.eye(4)[labels] + np.random.default_rng(1).normal(size=(2400, 4))
-    clips = [{"x": {"hint": hint, "number": np.array([n])}} for n, hint in enumerate(hints)]
+    clips = [
+        {"x": {"hint": hint, "number": np.array([n]), "seconds": np.zeros(1)}}
+        for n, hint in enumerate(hints)
+    ]
     train = stored_examples(tmp_path, clips[:400], labels[:400])
     settings = Settings().changed({"streams": "honest,parrot", "search.candidates": 40})
     with Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster:

@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 
 from dancerec import demo, partition
 from dancerec.config import Settings
-from dancerec.features.onsets import Onsets
+from dancerec.features import make_features
 from dancerec.features.tracks import Tracks
 from dancerec.media.source import Sound
 from dancerec.streams import head
 from dancerec.streams.base import HELD_OUT
 from dancerec.streams.kinematics import Kinematics
+from dancerec.streams.novelty import fit_gauge, gauge
 from dancerec.streams.rhythm import Rhythm, find_beats
 from tests import files
 from tests.examples import fitted, stored_examples
@@ -22,7 +23,8 @@ SETTINGS = Settings()
 
 
 def heard(samples):
-    return {"onsets": Onsets(SETTINGS.onsets).compute(Sound(samples.astype("f4"), 0))}
+    features = make_features(Rhythm.reads, SETTINGS)
+    return {name: one.compute(Sound(samples.astype("f4"), 0)) for name, one in features.items()}
 
 
 def tune(name, seed, beat_seconds=None):
@@ -89,12 +91,19 @@ def fit(vectors, labels):
 
 
 @pytest.mark.parametrize("landmarks", [1500, 60])
-def test_a_rare_class_is_learnt_and_a_left_out_one_is_novel(landmarks, monkeypatch):
+def test_a_rare_class_is_learnt(landmarks, monkeypatch):
     monkeypatch.setattr(head, "LANDMARKS", landmarks)
-    labels, unseen = np.repeat([0, 1, 2], [200, 200, 12]), np.arange(800) % 4
-    logits, novelty = head.score_head(fit(blobs(labels, 0, 5), labels), blobs(unseen, 1, 5))
-    assert np.mean(logits[unseen == 2].argmax(axis=1) == 2) > 0.9
-    assert np.median(novelty[unseen == 3]) > 2 > 0.5 > np.median(novelty[unseen < 2])
+    labels = np.repeat([0, 1, 2], [200, 200, 12])
+    logits = head.score_head(fit(blobs(labels, 0, 5), labels), blobs(np.full(200, 2), 1, 5))
+    assert np.mean(logits.argmax(axis=1) == 2) > 0.9
+
+
+def test_a_class_that_was_left_out_is_novel():
+    labels, unseen = np.arange(300) % 3, np.arange(800) % 4
+    folds = partition.folds(labels, np.arange(300), 10, seed=0)
+    found = gauge(fit_gauge(blobs(labels, 0, 5), labels >= 0, folds), blobs(unseen, 1, 5))
+    assert np.mean(found[unseen == 3] > 2.25) > 0.9
+    assert np.mean(found[unseen < 3] > 2.25) < 0.08
 
 
 def test_held_out_scores_know_nothing_of_their_own_labels():

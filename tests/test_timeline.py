@@ -17,7 +17,9 @@ HOSTILE = ["<script>alert(1)</script>", "舞 --> & <b>"]
 def merged(text):
     """A letter a second: a dance, `?` for doubt, or a space for silence."""
     rows = (np.array(SURE[letter]) if letter in SURE else None for letter in text)
-    return merge((Glimpse(n, n + 1, row) for n, row in enumerate(rows)), "abc", 0.6)
+    return merge(
+        (Glimpse(n, n + 1, row) for n, row in enumerate(rows)), "abc", 0.6, flicker_seconds=2
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from typer import Option
 
 from dancerec import display, progress, storage
 from dancerec.cli import options as o
-from dancerec.config import STEP_SECONDS, WINDOW_SECONDS
 from dancerec.errors import UsageError
 
 
@@ -120,8 +119,8 @@ def label(
     segments: Annotated[
         bool, Option("--segments", help="Find each recording's dances, as `timeline` does.")
     ] = False,
-    window: o.Window = WINDOW_SECONDS,
-    step: o.Step = STEP_SECONDS,
+    window: o.Window = None,
+    step: o.Step = None,
     config: o.Config = None,
     assignments: o.Set = None,
     videos: o.Videos = None,
@@ -134,7 +133,7 @@ def label(
             raise UsageError(f"The model decides {assignment}. Set only corpus.* and resources.*.")
     if segments and store:
         raise UsageError("--segments keeps no features, so it takes no --store.")
-    if not segments and (window, step) != (WINDOW_SECONDS, STEP_SECONDS):
+    if not segments and (window, step) != (None, None):
         raise UsageError("--window and --step go with --segments.")
     settings = o.settings_from(None, config, assignments, videos=videos, classes=classes)
     with _job(out, store) as places:

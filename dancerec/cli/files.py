@@ -12,7 +12,6 @@ from typer import Argument, Option
 
 from dancerec import display, storage
 from dancerec.cli import options as o
-from dancerec.config import STEP_SECONDS, WINDOW_SECONDS
 from dancerec.errors import ClipError, DancerecError, UsageError
 from dancerec.progress import Progress
 
@@ -56,8 +55,8 @@ def timeline(
     ] = None,
     labels: o.Labels = None,
     unsure_below: o.UnsureBelow = None,
-    window: o.Window = WINDOW_SECONDS,
-    step: o.Step = STEP_SECONDS,
+    window: o.Window = None,
+    step: o.Step = None,
     as_json: o.Json = False,
 ) -> None:
     """Find which dance is when, in a whole show or class."""
@@ -85,7 +84,7 @@ def timeline(
         if segments and not as_json:
             display.timeline(segments)
     if not (segments or as_json):
-        display.say("No dance is sure for 2 s on end. A lower --unsure-below shows the guesses.")
+        display.say("No dance is sure for long enough. A lower --unsure-below shows the guesses.")
     if vtt:
         storage.write_bytes(vtt, pages.subtitles(segments))
     if html:

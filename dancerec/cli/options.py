@@ -36,8 +36,13 @@ UnsureBelow = Annotated[
     float | None,
     Option(metavar="P", min=0, max=1, help="The least probability of a sure answer. Default: 0.6."),
 ]
-Window = Annotated[float, Option(metavar="SECONDS", help="How much is judged at a time.")]
-Step = Annotated[float, Option(metavar="SECONDS", help="From one window to the next.")]
+Window = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="How much is judged at a time. Default: the model's own."),
+]
+Step = Annotated[
+    float | None, Option(metavar="SECONDS", help="From one window to the next. Default: up to 1.")
+]
 
 
 def settings_from(

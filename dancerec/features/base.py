@@ -43,6 +43,12 @@ class Feature(ABC):
     def compute(self, media: Any) -> Arrays | None:
         """The arrays for the `Frames` or `Sound` that answered the request."""
 
+    def request_piece(
+        self, contents: Contents, start: float, end: float
+    ) -> Request | Arrays | None:
+        """`request` for a piece of a long recording, which windows will be sliced from."""
+        return self.request(contents, start, end)
+
     def walk(self) -> Compute:
         """`compute` for the consecutive pieces of one long recording."""
         return self.compute

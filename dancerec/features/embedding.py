@@ -29,12 +29,12 @@ class Embedding(Feature):
         return network.eval().to(self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
-        if not contents.layers:
-            return None
         views = round((end - start) * self.settings.rate / _FRAMES + 0.01)
-        count = _FRAMES * min(max(views, 1), self.settings.max_views)
-        times = start + (np.arange(count) + 0.5) / count * (end - start)
-        return FrameRequest(on_screen(contents.frame_seconds, times).reshape(-1, _FRAMES), _PIXELS)
+        return _spread(contents, start, end, min(max(views, 1), self.settings.max_views))
+
+    def request_piece(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
+        # With one view a piece, a window could only move a whole piece at a time.
+        return _spread(contents, start, end, self.settings.max_views)
 
     @torch.inference_mode()
     def compute(self, media: Frames) -> Arrays:
@@ -55,6 +55,13 @@ class Embedding(Feature):
         video = self.models.mit(frames[None]).pooler_output[0]
         kept = self.keep(video, frames, seen.last_hidden_state[:, 1:])
         return {name: values[None].half().cpu().numpy() for name, values in kept.items()}
+
+
+def _spread(contents: Contents, start: float, end: float, views: int) -> FrameRequest | None:
+    if not contents.layers:
+        return None
+    times = start + (np.arange(views * _FRAMES) + 0.5) / (views * _FRAMES) * (end - start)
+    return FrameRequest(on_screen(contents.frame_seconds, times).reshape(-1, _FRAMES), _PIXELS)
 
 
 def _central_square(images: np.ndarray) -> np.ndarray:

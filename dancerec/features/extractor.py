@@ -43,7 +43,9 @@ class Extractor:
         """Decodes once for all the features in `names`, and computes those that want no GPU."""
         contents = self.contents(source)
         features: ClipFeatures = dict.fromkeys(self._features if names is None else names)
-        media = self._read(source, contents, features, *contents.stretch(source))
+        stretch = contents.stretch(source)
+        asked = {name: self._features[name].request(contents, *stretch) for name in features}
+        media = self._read(source, contents, asked)
         for name in [name for name in media if not self._features[name].wants_gpu]:
             features[name] = self._compute(name, media.pop(name))
         return Extraction(contents.digest, features, media)
@@ -75,21 +77,23 @@ class Extractor:
             for piece in (piece for piece in touched if piece not in pieces):
                 if piece - 1 not in pieces:
                     walks = {name: self._features[name].walk() for name in seen}
-                media = self._read(source, contents, seen, *edges[piece : piece + 2])
+                stretch = edges[piece : piece + 2]
+                asked = {n: self._features[n].request_piece(contents, *stretch) for n in seen}
+                media = self._read(source, contents, asked)
                 pieces[piece] = {n: self._compute(n, one, walks[n]) for n, one in media.items()}
             pieces = {piece: arrays for piece, arrays in pieces.items() if piece >= touched[0]}
             features: ClipFeatures = dict.fromkeys(names)
             for name in seen:
                 if parts := [arrays for piece in touched if (arrays := pieces[piece].get(name))]:
                     features[name] = self._features[name].window(parts, begins, ends)
-            for name, sound in self._read(source, contents, heard, begins, ends).items():
+            asked = {name: self._features[name].request(contents, begins, ends) for name in heard}
+            for name, sound in self._read(source, contents, asked).items():
                 features[name] = self._compute(name, sound)
             yield Extraction(contents.digest, features, {})
 
     def _read(
-        self, source: Source, contents: Contents, names: Iterable[str], start: float, end: float
+        self, source: Source, contents: Contents, asked: dict[str, Request | Arrays | None]
     ) -> dict[str, Media]:
-        asked = {name: self._features[name].request(contents, start, end) for name in names}
         requests = {name: one for name, one in asked.items() if isinstance(one, Request)}
         answers = asked | (self._decoder.read(source, contents, requests) if requests else {})
         return {name: one for name, one in answers.items() if one is not None}  # type: ignore[misc]

@@ -20,7 +20,7 @@ from dancerec.svm import Svm, cross_validate
 log = logging.getLogger(__name__)
 
 FUSIONS = ("average", "weighted", "svm", "model")
-_STRANGE_FROM = 2.0  # standard deviations beyond a typical held-out clip
+_STRANGE_FROM = 2.25  # standard deviations beyond a typical held-out clip
 _STRANGE_SLOPE = 4.0
 
 
@@ -51,10 +51,8 @@ class Fusion:
     def _strangeness(self, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         """In 0..1. New music does not make a clip strange if the music never told the dance."""
         votes = self.skills**2 * present(scores)
-        gauged = votes * ~np.isnan(novelty)
-        total = np.maximum(gauged.sum(axis=1), votes.max(axis=1)) + 1e-9
-        mean = (gauged * np.nan_to_num(novelty)).sum(axis=1) / total
-        return expit(_STRANGE_SLOPE * (mean - _STRANGE_FROM))
+        weighed = np.nan_to_num(novelty) * votes / (votes.max(axis=1, keepdims=True) + 1e-9)
+        return expit(_STRANGE_SLOPE * (weighed.max(axis=1) - _STRANGE_FROM))
 
 
 def dilute(probabilities: np.ndarray, share: np.ndarray) -> np.ndarray:

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dancerec import partition
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.hashing import fingerprint
 from dancerec.streams.base import Fitting, Scorer, Scores, Stream
-from dancerec.streams.head import fit_head, score_head
+from dancerec.streams.head import LANDMARKS, fit_head, score_head
+from dancerec.streams.novelty import fit_gauge, gauge
 
 _FOLDS = 10
-_OUTLIER = 4  # standard deviations; one wild value must not decide a distance
+_OUTLIER = 4  # standard deviations; one wild value must not decide the class
+_VECTOR = "vector"
 
 
 class DescribedStream(Stream):
@@ -22,6 +25,10 @@ class DescribedStream(Stream):
     def describe(self, clip: ClipFeatures) -> np.ndarray:
         """(width,), with NaN for what this clip does not show."""
 
+    def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
+        """Vectors by any one of which a clip may be unlike all the training clips."""
+        return {}
+
     @property
     def recipe(self) -> object:
         return [self.version, self.settings.seed]
@@ -30,22 +37,50 @@ class DescribedStream(Stream):
         train, seed = fitting.train, self.settings.seed
         describer = _Describer(self, train.stored.recipes)
         results = fitting.runners.read(fitting.title, describer, train.stored, light=True)
-        vectors = np.ma.masked_invalid([result["vector"] for result in results if result])
-        spread = vectors.std(axis=0).filled(0)
-        scaling = {"mean": vectors.mean(axis=0).filled(0), "spread": np.maximum(spread, 1e-3)}
-        scaled = _scaled(scaling, vectors.filled(np.nan))
-        folds = train.folds(_FOLDS, seed)
-        return scaling | fit_head(scaled, train.labels, folds, fitting.classes, seed)
+        folds, landmarks = (
+            train.folds(_FOLDS, seed),
+            partition.sample(train.labels, LANDMARKS, seed),
+        )
+        state: Arrays = {}
+        for name, vectors in _stacked(results).items():
+            known = np.ma.masked_invalid(vectors)
+            mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+            own = {"mean": mean, "spread": np.maximum(spread, 1e-3)}
+            if name == _VECTOR:
+                inputs = _scaled(own, vectors).clip(-_OUTLIER, _OUTLIER)
+                state |= own | fit_head(inputs, train.labels, folds, fitting.classes, seed)
+            else:
+                own |= fit_gauge(_scaled(own, vectors), landmarks, folds)
+                state |= {f"{name}/{key}": array for key, array in own.items()}
+        return state
 
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
+        def novelty(name: str, vectors: np.ndarray) -> np.ndarray:
+            own = {
+                key.removeprefix(f"{name}/"): state[key]
+                for key in state
+                if key.startswith(f"{name}/")
+            }
+            return gauge(own, _scaled(own, vectors))
+
         def score(clips: Sequence[ClipFeatures]) -> Scores:
-            return score_head(state, _scaled(state, np.stack([self.describe(c) for c in clips])))
+            described = _stacked(_Describer(self, ())(clips))
+            logits = score_head(
+                state, _scaled(state, described.pop(_VECTOR)).clip(-_OUTLIER, _OUTLIER)
+            )
+            novelties = [novelty(name, vectors) for name, vectors in described.items()]
+            return Scores(logits, np.max(novelties, axis=0) if novelties else np.nan)
 
         return score
 
 
+def _stacked(results: Sequence[Arrays | None]) -> Arrays:
+    clips = [result for result in results if result]
+    return {name: np.stack([clip[name] for clip in clips]) for name in clips[0]}
+
+
 def _scaled(scaling: Arrays, vectors: np.ndarray) -> np.ndarray:
-    return np.nan_to_num((vectors - scaling["mean"]) / scaling["spread"]).clip(-_OUTLIER, _OUTLIER)
+    return np.nan_to_num((vectors - scaling["mean"]) / scaling["spread"])
 
 
 class _Describer:
@@ -57,4 +92,9 @@ class _Describer:
         pass
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        return [{"vector": self._stream.describe(clip).astype(np.float32)} for clip in clips]
+        return [self._vectors(clip) for clip in clips]
+
+    def _vectors(self, clip: ClipFeatures) -> Arrays:
+        description = self._stream.describe(clip)
+        vectors = {_VECTOR: description, **self._stream.signatures(clip, description)}
+        return {name: vector.astype(np.float32) for name, vector in vectors.items()}

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from dancerec import partition
 from dancerec.features.base import Arrays
 from dancerec.partition import Fold
-from dancerec.streams.base import HELD_OUT, Scores
+from dancerec.streams.base import HELD_OUT
 
 LANDMARKS = 1500  # up to this many clips the kernel is exact; beyond, it is Nyström's
 _WIDTHS = (0.25, 1.0)  # gamma, over the typical squared distance
@@ -41,24 +41,18 @@ def fit_head(
             if best is None or loss < best[0]:
                 best = loss, gamma, sharpness * ridge.solve(strength), sharpness * outputs
     assert best
-    nearest = np.zeros(len(labels))
-    for learn, held in folds:
-        nearest[held] = _nearest(distances[held][:, learn[chosen]])
-    usual, far = np.percentile(nearest, [50, 84])
     return {
         "landmarks": landmarks,
         "gamma": np.array([best[1]]),
         "coefficients": best[2],
-        "nearest": np.array([usual, max(far - usual, 0.05 * usual, 1e-6)]),
         HELD_OUT: best[3].astype(np.float32),
     }
 
 
-def score_head(state: Arrays, vectors: np.ndarray) -> Scores:
+def score_head(state: Arrays, vectors: np.ndarray) -> np.ndarray:
+    """(clips, classes) logits."""
     distances = euclidean_distances(vectors.astype(np.float32), state["landmarks"], squared=True)
-    usual, spread = state["nearest"]
-    logits = np.exp(-state["gamma"] * distances) @ state["coefficients"]
-    return Scores(logits, (_nearest(distances) - usual) / spread)
+    return np.exp(-state["gamma"] * distances) @ state["coefficients"]
 
 
 class _Ridge:
@@ -112,9 +106,3 @@ def _sharpen(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tu
 
     found = minimize_scalar(loss, bounds=(-2, 6), options={"xatol": 0.01})
     return found.fun, float(np.exp(found.x))
-
-
-def _nearest(squared_distances: np.ndarray) -> np.ndarray:
-    """The mean distance to the three nearest landmarks."""
-    nearest = np.sort(squared_distances, axis=1)[:, :3]
-    return np.sqrt(nearest).sum(axis=1) / max(nearest.shape[1], 1)

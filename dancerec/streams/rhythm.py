@@ -2,7 +2,7 @@
 
 import librosa
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.features.onsets import HOP, RATE
@@ -17,11 +17,16 @@ _PARTS_OF_A_BEAT = 4
 
 
 class Rhythm(DescribedStream):
-    reads = ("onsets",)
+    reads = ("onsets", "mel")
 
     def describe(self, clip: ClipFeatures) -> np.ndarray:
         assert clip["onsets"]
         return np.concatenate(list(aspects(clip["onsets"]).values()))
+
+    def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
+        # Speech and applause have onsets much like those of a soft waltz, but another sound.
+        assert clip["mel"]
+        return {"rhythm": description, "timbre": _timbre(clip["mel"]["levels"])}
 
 
 def aspects(onsets: Arrays) -> dict[str, np.ndarray]:
@@ -73,3 +78,12 @@ def _bar(voices: np.ndarray, beats: np.ndarray, count: int) -> np.ndarray:
     heard = gaussian_filter1d(voices / voices.mean(axis=1, keepdims=True), 1)[:, columns]
     bar = heard.reshape(len(voices), bars, count, _PARTS_OF_A_BEAT).mean(axis=1)
     return np.roll(bar, -bar[0, :, 0].argmax(), axis=1).ravel()
+
+
+def _timbre(levels: np.ndarray) -> np.ndarray:
+    """In six ranges below 3.7 kHz: the level, its swing, and how clear and held notes are."""
+    levels = levels[:84].astype(np.float32)
+    notes = (levels - uniform_filter1d(levels, 7, axis=0)).reshape(6, 14, -1)
+    loudness, power = levels.reshape(6, 14, -1).mean(axis=1), (notes**2).mean(axis=(1, 2)) + 1e-3
+    held = [(notes * np.roll(notes, lag, axis=2)).mean(axis=(1, 2)) / power for lag in (2, 6)]
+    return np.concatenate([loudness.mean(axis=1), loudness.std(axis=1), np.sqrt(power), *held])

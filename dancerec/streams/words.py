@@ -75,7 +75,7 @@ class Words(Stream):
         def score(clips: Sequence[ClipFeatures]) -> Scores:
             histograms = np.stack([one[str(encoding)] for one in encoder(clips) if one])
             if "svm" not in state:
-                return score_head(state, np.sqrt(histograms))
+                return Scores(score_head(state, np.sqrt(histograms)))
             cost, gamma, sharpness = state["svm"].tolist()
             svm = Svm.from_arrays(Candidate("chi2", cost, gamma), state, classes, sharpness)
             return Scores(svm.log_probabilities(histograms))

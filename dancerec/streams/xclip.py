@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from dancerec.features.base import ClipFeatures
+from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.streams.described import DescribedStream
 
 
@@ -18,3 +18,7 @@ class XClip(DescribedStream):
             for name in ("videos", "frames")
         )
         return np.concatenate([videos.mean(axis=0), frames.mean(axis=0), frames.std(axis=0)])
+
+    def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
+        # The frames' mean alone, so that a cut from one known scene to another is not strange.
+        return {"scene": np.split(description, 3)[1]}
