@@ -109,10 +109,17 @@ def private_cluster(**resources: Any) -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
             with patch.dict(os.environ, HOME=home):
-                ray.init("local", include_dashboard=False, runtime_env=workers, **resources)
+                _start(runtime_env=workers, **resources)
             yield
         finally:
             ray.shutdown()
+
+
+def _start(**options: Any) -> None:
+    try:
+        ray.init("local", include_dashboard=False, **options)
+    except Exception as error:  # Ray raises a bare one when a busy machine starts too slowly
+        raise DancerecError(f"Ray did not start: {error}") from error
 
 
 @contextmanager
