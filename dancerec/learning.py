@@ -157,8 +157,9 @@ class Learner:
                 return files
         scratch = storage.join(self.folder, identity)
         state = stream.fit(Fitting(title, train, val, len(self.classes), scratch, self.runners))
+        held_out = [{HELD_OUT: state.pop(HELD_OUT)}] if stream.max_clips else []
         names = []
-        for arrays in (state, {HELD_OUT: state.pop(HELD_OUT)}) if stream.max_clips else (state,):
+        for arrays in [state, *held_out]:
             data = safetensors.numpy.save({key: a.copy(order="C") for key, a in arrays.items()})
             names.append(f"{name}-{content_hash(data)}.safetensors")
             storage.write_bytes(storage.join(self.folder, names[-1]), data)

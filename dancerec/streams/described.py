@@ -47,7 +47,7 @@ class DescribedStream(Stream):
             mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
             own = {"mean": mean, "spread": np.maximum(spread, 1e-3)}
             if name == _VECTOR:
-                inputs = _scaled(own, vectors).clip(-_OUTLIER, _OUTLIER)
+                inputs = _head_inputs(own, vectors)
                 state |= own | fit_head(inputs, train.labels, folds, fitting.classes, seed)
             else:
                 own |= fit_gauge(_scaled(own, vectors), landmarks, folds)
@@ -65,9 +65,7 @@ class DescribedStream(Stream):
 
         def score(clips: Sequence[ClipFeatures]) -> Scores:
             described = _stacked(_Describer(self, ())(clips))
-            logits = score_head(
-                state, _scaled(state, described.pop(_VECTOR)).clip(-_OUTLIER, _OUTLIER)
-            )
+            logits = score_head(state, _head_inputs(state, described.pop(_VECTOR)))
             novelties = [novelty(name, vectors) for name, vectors in described.items()]
             return Scores(logits, np.max(novelties, axis=0) if novelties else np.nan)
 
@@ -81,6 +79,10 @@ def _stacked(results: Sequence[Arrays | None]) -> Arrays:
 
 def _scaled(scaling: Arrays, vectors: np.ndarray) -> np.ndarray:
     return np.nan_to_num((vectors - scaling["mean"]) / scaling["spread"])
+
+
+def _head_inputs(scaling: Arrays, vectors: np.ndarray) -> np.ndarray:
+    return _scaled(scaling, vectors).clip(-_OUTLIER, _OUTLIER)
 
 
 class _Describer:

@@ -27,7 +27,7 @@ class Kinematics(DescribedStream):
 
     def describe(self, clip: ClipFeatures) -> np.ndarray:
         assert clip["tracks"]
-        return np.concatenate(list(aspects(clip["tracks"], self.settings.tracks.rate).values()))
+        return np.concatenate(list(_aspects(clip["tracks"], self.settings.tracks.rate).values()))
 
 
 class _Dancers(NamedTuple):
@@ -57,7 +57,7 @@ class _Dancers(NamedTuple):
         return np.exp(1j * np.arctan2(across[..., 2], across[..., 0]))
 
 
-def aspects(tracks: Arrays, rate: float) -> dict[str, np.ndarray]:
+def _aspects(tracks: Arrays, rate: float) -> dict[str, np.ndarray]:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of what is all NaN
         dancers = _Dancers.of(tracks)
         posture = _posture(dancers.bodies)

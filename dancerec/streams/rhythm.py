@@ -21,7 +21,7 @@ class Rhythm(DescribedStream):
 
     def describe(self, clip: ClipFeatures) -> np.ndarray:
         assert clip["onsets"]
-        return np.concatenate(list(aspects(clip["onsets"]).values()))
+        return np.concatenate(list(_aspects(clip["onsets"]).values()))
 
     def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
         # Speech and applause have onsets much like those of a soft waltz, but another sound.
@@ -29,7 +29,7 @@ class Rhythm(DescribedStream):
         return {"rhythm": description, "timbre": _timbre(clip["mel"]["levels"])}
 
 
-def aspects(onsets: Arrays) -> dict[str, np.ndarray]:
+def _aspects(onsets: Arrays) -> dict[str, np.ndarray]:
     strength = onsets["strength"].astype(np.float32) + 1e-4
     voices = np.vstack(
         [strength.mean(axis=0), *(part.mean(axis=0) for part in np.split(strength, 3))]

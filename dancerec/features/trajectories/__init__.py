@@ -31,7 +31,7 @@ class DenseTrajectories(Feature):
         return FrameRequest(indices[None], self.settings.size) if len(indices) else None
 
     def compute(self, media: Frames) -> Arrays:
-        return self.walk()(media)  # type: ignore[return-value]
+        return _Walk(self.settings.max_tracks)(media)
 
     def walk(self) -> Compute:
         return _Walk(self.settings.max_tracks)
