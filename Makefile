@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+RIVAL := .tools/video2dataset
+CLIPS ?= $(or $(DANCEREC_TEST_DATA),../shared/data)/bachata-720p
 
-.PHONY: install weights demo test lint
+.PHONY: install weights demo test lint bench
 
 install: $(INSTALLED)
 
@@ -25,3 +27,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: weights $(RIVAL)/.installed
+	$(BIN)/python -m benchmarks.speed "$(CLIPS)" --video2dataset $(RIVAL)/bin/python
+
+# It pins an old torch and NumPy, so it has an environment of its own.
+$(RIVAL)/.installed:
+	$(PYTHON) -m venv $(RIVAL)
+	$(RIVAL)/bin/pip install video2dataset==1.3.0 "pyarrow<18"
+	touch $@

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from contextlib import AbstractContextManager
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -28,6 +29,19 @@ def mixed_precision(device: str) -> AbstractContextManager[Any]:
 
 def place(network: torch.nn.Module, device: str) -> torch.nn.Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def ready_for_inference(network: torch.nn.Module, device: str) -> torch.nn.Module:
+    """Folds each batch norm that follows a convolution into it, which spares a pass over memory."""
+    for parent in list(network.eval().modules()):
+        for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, torch.nn.Conv2d) and "BatchNorm" in type(norm).__name__:
+                statistics = norm.running_mean, norm.running_var, getattr(norm, "eps", 1e-5)
+                conv.weight, conv.bias = torch.nn.utils.fuse_conv_bn_weights(
+                    conv.weight, conv.bias, *statistics, norm.weight, norm.bias
+                )
+                setattr(parent, name, torch.nn.Identity())
+    return place(network, device)
 
 
 def keep_freed_memory() -> None:

@@ -148,9 +148,13 @@ class Svm:
         return (self.margins(vectors[first:][:size]) for first in range(0, len(vectors), size))
 
 
+def max_iterations(clips: int) -> int:
+    """A polynomial kernel with a large gamma may otherwise never converge."""
+    return 20 * clips + 1000
+
+
 def _fit(cost: float, gram: np.ndarray, labels: np.ndarray) -> SVC:
-    # A polynomial kernel with a large gamma may otherwise never converge.
-    svc = SVC(kernel="precomputed", C=cost, max_iter=20 * len(labels) + 1000)
+    svc = SVC(kernel="precomputed", C=cost, max_iter=max_iterations(len(labels)))
     quick = config_context(skip_parameter_validation=True, assume_finite=True)
     with warnings.catch_warnings(), quick:
         warnings.simplefilter("ignore", ConvergenceWarning)

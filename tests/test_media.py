@@ -18,6 +18,7 @@ from dancerec.features import make_features
 from dancerec.features.base import choose_chunks
 from dancerec.media import hdr, pictures, recording
 from dancerec.media.decoder import Decoder
+from dancerec.media.packets import decode_from
 from dancerec.media.server import Server
 from dancerec.media.source import SAMPLE_RATE, FrameRequest, SoundRequest
 from tests import files
@@ -115,11 +116,53 @@ def test_a_stretch_is_read_from_its_own_start(name, decoder, tmp_path):
         decode(decoder, files.source(path, 65))
 
 
-def test_decord_reads_ordinary_files(tmp_path, monkeypatch):
+def test_decord_reads_files_with_no_frames_to_skip(tmp_path, monkeypatch):
     monkeypatch.delattr(pictures, "PyavCursor")
-    source = files.source(files.write(tmp_path / "clip.mp4"))
+    source = files.source(files.write(tmp_path / "clip.mp4", options={"bf": "0"}))
     request = FrameRequest(np.array([[3, 50, 100]]), files.HEIGHT)
     assert_shows_scene(Server().read(source, {"f": request}, cautious=False)["f"])
+
+
+@pytest.fixture(scope="module", params=["clip.mp4", "clip.mkv"])
+def with_spare_frames(request, tmp_path_factory):
+    """A file, and all its frames as PyAV gives them when left to itself."""
+    path = files.write(tmp_path_factory.mktemp("spare") / request.param, options={"g": "50"})
+    with av.open(path) as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    return storage.stat(str(path)), np.stack(frames)
+
+
+@given(reads=st.lists(st.sets(st.integers(0, 119), min_size=1, max_size=12), max_size=4))
+def test_skipping_frames_changes_none_of_the_others(reads, with_spare_frames):
+    file, everything = with_spare_frames
+    opened = recording.Recording(file)
+    for indices in map(np.array, map(sorted, reads)):
+        for wanted in (indices, np.minimum(indices[-1] + np.arange(1, 3), 119)):
+            frames = opened.frames("rgb", wanted, (files.WIDTH, files.HEIGHT), cautious=False)
+            np.testing.assert_array_equal(frames, everything[wanted])
+
+
+def test_unwanted_frames_are_skipped(with_spare_frames):
+    file, everything = with_spare_frames
+    with av.open(file.location) as container:
+        decoded = sum(1 for _ in decode_from(container.streams.video[0], 0, lambda seconds: True))
+    assert decoded < 0.8 * len(everything)
+
+
+@pytest.mark.parametrize(("matrix", "levels"), [("ITU709", "MPEG"), ("ITU709", "JPEG")])
+def test_colours_follow_the_file_s_own_matrix_and_range(matrix, levels, decoder, tmp_path):
+    red = np.full((360, 640, 3), (200, 50, 80), np.uint8)
+    frame = av.VideoFrame.from_ndarray(red).reformat(
+        format="yuv420p", dst_colorspace=matrix, dst_color_range=levels
+    )
+    with av.open(tmp_path / "red.mp4", "w") as container:
+        stream = container.add_stream("libx264", 30, width=640, height=360)
+        stream.codec_context.colorspace, stream.codec_context.color_range = 1, frame.color_range
+        for frame.pts in range(20):
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    frames = decode(decoder, files.source(tmp_path / "red.mp4"))[1]
+    assert np.abs(frames.pool.astype(int) - red[0, 0]).max() <= 4
 
 
 def test_interlaced_video_has_no_combing(decoder, tmp_path):

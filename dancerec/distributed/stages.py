@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 
 def batch_size(clips: int, workers: Workers) -> int:
     """Small enough that workers finish together, large enough that shards stay few."""
-    return min(max(clips // (32 * workers.least), 2), 64)
+    return min(max(clips // (32 * workers.least), 1), 64)
 
 
 def run(batches: Sequence[Any], stages: Sequence[Stage], needs: Needs) -> Iterator[Any]:

@@ -85,9 +85,10 @@ class RaftFlow(Flow):
 
 def colour(velocity: np.ndarray) -> np.ndarray:
     """(height, width, 2) with length 1 for full colour -> (height, width, 3) uint8."""
-    speed = np.hypot(velocity[..., :1], velocity[..., 1:])
-    places = (velocity / np.maximum(speed, 1) + 1) * _WHEEL_RADIUS
-    return cv2.remap(_wheel(), places[..., 0], places[..., 1], cv2.INTER_NEAREST)
+    x, y = cv2.split(velocity)
+    scale = _WHEEL_RADIUS / np.maximum(cv2.magnitude(x, y), 1)
+    columns, rows = x * scale + _WHEEL_RADIUS, y * scale + _WHEEL_RADIUS
+    return cv2.remap(_wheel(), columns, rows, cv2.INTER_NEAREST)
 
 
 @cache

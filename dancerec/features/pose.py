@@ -11,7 +11,8 @@ from dancerec import hardware, weights
 from dancerec.config import Settings
 from dancerec.features.base import Arrays, ChunkFeature, Feature
 from dancerec.features.frames import StoredFrames
-from dancerec.features.people import JOINTS, WEIGHTS, PeopleFinder, people_finder
+from dancerec.features.blazepose import JOINTS
+from dancerec.features.people import WEIGHTS, PeopleFinder, people_finder
 from dancerec.media.source import Frames
 
 _SURE = 0.3
@@ -48,6 +49,7 @@ class Pose(ChunkFeature):
 
 
 class BlazePose(Pose):
+    version = 2
     weights = WEIGHTS
 
     def load_models(self) -> PeopleFinder:

@@ -11,6 +11,7 @@ from dancerec.media.source import Contents, FrameRequest, Frames
 
 
 class Tracks(Feature):
+    version = 2
     weights = WEIGHTS
 
     def __init__(self, settings: TrackSettings, pose: PoseSettings) -> None:

@@ -1,14 +1,19 @@
 """Decoding from a moment onwards, as a player does: a bad packet is skipped."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import av
 
 
-def decode_from(stream: Any, seconds: float) -> Iterator[Any]:
-    """The stream's frames from the last keyframe at or before `seconds`."""
+def decode_from(
+    stream: Any, seconds: float, is_unwanted: Callable[[float], bool] | None = None
+) -> Iterator[Any]:
+    """The stream's frames from the last keyframe at or before `seconds`.
+
+    A frame whose time `is_unwanted` is left out, unless other frames are predicted from it.
+    """
     container = stream.container
     first = (stream.start_time or 0) * stream.time_base
     # Containers without an index seek loosely, so go further back until the landing is early.
@@ -18,7 +23,7 @@ def decode_from(stream: Any, seconds: float) -> Iterator[Any]:
             container.seek(round((seconds - margin) / stream.time_base), stream=stream)
         except av.FFmpegError:  # others refuse to go before their start
             container.seek(stream.start_time or 0, stream=stream)
-        frames = _decode(stream)
+        frames = _decode(stream, is_unwanted)
         frame = next(frames, None)
         if frame and (frame.time <= max(seconds, first) + 1e-3 or margin == margins[-1]):
             yield frame
@@ -26,8 +31,11 @@ def decode_from(stream: Any, seconds: float) -> Iterator[Any]:
             return
 
 
-def _decode(stream: Any) -> Iterator[Any]:
+def _decode(stream: Any, is_unwanted: Callable[[float], bool] | None) -> Iterator[Any]:
     for packet in stream.container.demux(stream):
+        if is_unwanted:
+            skips = packet.pts is not None and is_unwanted(float(packet.pts * packet.time_base))
+            stream.codec_context.skip_frame = "NONREF" if skips else "DEFAULT"
         with suppress(av.InvalidDataError):
             for frame in packet.decode():
                 if frame.pts is None:

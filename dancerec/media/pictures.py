@@ -1,12 +1,15 @@
-"""Frames of a video stream, upright and as displayed: by decord, or by PyAV where decord errs."""
+"""Frames of a video stream, upright and as displayed: by decord, or by PyAV where it does better."""
 
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import av
+import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from dancerec.errors import ClipError
 from dancerec.media import damage, hdr
@@ -27,6 +30,7 @@ class Video:
     quarter_turns: int  # anticlockwise
     frame_starts: np.ndarray  # seconds on the container's clock
     keyframe_starts: np.ndarray
+    has_spare_frames: bool  # that no other is predicted from, so they need not be decoded
     suits_decord: bool
 
 
@@ -41,10 +45,18 @@ def describe(
     width, height = size[::-1] if turns % 2 else size
     frame_starts = np.unique(starts)
     steps = np.diff(frame_starts)
-    # decord counts packets, so it misreads edit lists; it seeks badly at a variable rate, and it
-    # knows nothing of HDR or fields.
+    # Only in H.264 is the mark safe: HEVC's spare frames may still serve a higher temporal layer.
+    has_spare_frames = (
+        stream.codec_context.name == "h264"
+        and container.format.name.startswith(("mov", "matroska"))
+        and starts != sorted(starts)
+        and not frame.interlaced_frame
+    )
+    # decord decodes every frame. It counts packets, so it misreads edit lists; it seeks badly at a
+    # variable rate, and it knows nothing of HDR or fields.
     suits_decord = (
-        container.format.name.startswith(("mov", "avi"))
+        not has_spare_frames
+        and container.format.name.startswith(("mov", "avi"))
         and stream.codec_context.name in ("h264", "hevc", "mpeg4")
         and len(container.streams.video) == 1
         and len(frame_starts) == packets > 1
@@ -53,7 +65,7 @@ def describe(
         and not _is_hdr(frame)
     )
     return Video(
-        stream.index, width, height, turns, frame_starts, np.unique(keyframes), suits_decord
+        stream.index, width, height, turns, frame_starts, np.unique(keyframes), has_spare_frames, suits_decord
     )
 
 
@@ -92,15 +104,22 @@ class PyavCursor:
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._frame: av.VideoFrame | None = None
         self._reached = np.inf
+        self._wanted: list[float] = []
 
     def read(self, indices: np.ndarray) -> np.ndarray:
-        return np.stack([self._convert(self._at(t)) for t in self._video.frame_starts[indices]])
+        self._wanted = self._video.frame_starts[indices].tolist()
+        return np.stack([self._convert(self._at(seconds)) for seconds in self._wanted])
+
+    def _is_unwanted(self, seconds: float) -> bool:
+        # The decoder runs a few frames ahead, into what the next read may ask for.
+        return seconds < self._wanted[-1] and seconds not in self._wanted
 
     def _at(self, wanted: float) -> av.VideoFrame:
         keyframes, frame = self._video.keyframe_starts, self._frame
         keyframe = keyframes[keyframes.searchsorted(wanted, "right") - 1]
         if frame is None or wanted < self._reached or keyframe > frame.time + 0.5:
-            self._frames = decode_from(self._stream, wanted)
+            skipped = self._is_unwanted if self._video.has_spare_frames else None
+            self._frames = decode_from(self._stream, wanted, skipped)
             frame = next(self._frames, None)
         while frame and frame.time < wanted - 1e-4 and (later := next(self._frames, None)):
             frame = later
@@ -124,32 +143,20 @@ class _Converter:
     def __init__(self, size: tuple[int, int], quarter_turns: int) -> None:
         self._size = size[::-1] if quarter_turns % 2 else size
         self._quarter_turns = quarter_turns
-        self._graphs: dict[tuple[Any, ...], av.filter.Graph] = {}
+        self._scale, self._colour = (
+            partial(VideoReformatter().reformat, interpolation="BICUBIC", threads=1)
+            for _ in range(2)
+        )
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        kind = (
-            frame.width,
-            frame.height,
-            frame.format.name,
-            frame.interlaced_frame,
-            _is_hdr(frame),
-        )
-        if kind not in self._graphs:  # calls and broadcasts change size midway
-            self._graphs[kind] = self._build(frame)
-        self._graphs[kind].vpush(frame)
-        image = np.rot90(self._graphs[kind].vpull().to_ndarray(), self._quarter_turns)
-        return hdr.to_srgb(image, frame.color_trc) if _is_hdr(frame) else image
-
-    def _build(self, frame: av.VideoFrame) -> av.filter.Graph:
-        scale = "w={}:h={}:flags=bicubic".format(*self._size)
+        width, height = self._size
         pixels = "rgb48le" if _is_hdr(frame) else "rgb24"
-        filters = [("field", "top")] if frame.interlaced_frame else []
-        filters += [("scale", scale), ("format", pixels), ("buffersink", "")]
-        graph = av.filter.Graph()
-        graph.threads = 1
-        source = graph.add_buffer(
-            width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
-        )
-        graph.link_nodes(source, *(graph.add(name, text or None) for name, text in filters))
-        graph.configure()
-        return graph
+        if frame.interlaced_frame:
+            top_field = self._colour(frame, width, format=pixels).to_ndarray()[::2]
+            image = cv2.resize(top_field, self._size, interpolation=cv2.INTER_AREA)
+        else:
+            if frame.format.name in ("yuv420p", "yuvj420p"):
+                frame = self._scale(frame, width, height)  # both at once take three times as long
+            image = self._colour(frame, width, height, pixels).to_ndarray()
+        image = np.rot90(image, self._quarter_turns)
+        return hdr.to_srgb(image, frame.color_trc) if _is_hdr(frame) else image

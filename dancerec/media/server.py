@@ -87,14 +87,19 @@ def _read_frames(
         for side, indices in needed.items():
             _, places, chosen = np.intersect1d(indices, block, return_indices=True)
             for place, image in zip(places, chosen, strict=True):
-                size = contents.fit(side)
-                pools[side][place] = cv2.resize(images[image], size, interpolation=cv2.INTER_AREA)
+                pools[side][place] = _shrink(images[image], *contents.fit(side))
     return {
         name: Frames(
             pools[side], needed[side].searchsorted(indices), contents.frame_seconds[indices]
         )
         for name, (indices, side, _) in requests.items()
     }
+
+
+def _shrink(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    if 2 * width < image.shape[1] < 4 * width:  # averaging is far quicker by a whole factor
+        image = cv2.resize(image, (2 * width, 2 * height))
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def serve(pipe: Connection) -> None:

@@ -56,7 +56,7 @@ class NetworkStream(Stream):
             network = self.build(classes)
         tensors = {name: torch.tensor(state[name]) for name in network.state_dict()}
         network.load_state_dict(tensors, assign=True)
-        hardware.place(network.float().eval(), device)
+        hardware.ready_for_inference(network.float(), device)
         return lambda clips: Scores(self.score(network, device, clips))
 
     @torch.inference_mode()

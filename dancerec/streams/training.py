@@ -75,12 +75,14 @@ class Training:
         is_large = sum(p.numel() for p in network.parameters()) > _LARGE_PARAMETERS
         saved_at, unsaved_best = time.monotonic(), {}
 
-        for epoch in range(len(history), settings.epochs):
+        epochs = range(len(history), settings.epochs)
+        batches = self.batches(epochs, team)
+        for epoch in epochs:
             torch.manual_seed(int(self._rng(epoch, team.rank).integers(2**31)))
             model.train()
             total_loss = torch.zeros((), device=team.device)
-            batches = self._batches(epoch, team)
-            for step, (inputs, labels) in enumerate(batches, epoch * self.steps_an_epoch):
+            for step in range(epoch * self.steps_an_epoch, (epoch + 1) * self.steps_an_epoch):
+                inputs, labels = next(batches)
                 for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
                     group["lr"] = peak * _warm_then_cosine(step, self.steps)
                 with hardware.mixed_precision(team.device):
@@ -135,8 +137,12 @@ class Training:
             return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay)
         return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
 
-    def _batches(self, epoch: int, team: Team) -> Iterator[tuple[list[torch.Tensor], torch.Tensor]]:
-        def example(step: int, place: int, index: int) -> "Inputs":
+    def batches(
+        self, epochs: range, team: Team
+    ) -> Iterator[tuple[list[torch.Tensor], torch.Tensor]]:
+        """This worker's inputs and labels for each step, loaded ahead of it."""
+
+        def example(epoch: int, step: int, place: int, index: int) -> "Inputs":
             clip, rng = self.train.stored.load(index), self._rng(epoch, step, place)
             return self.stream.example(clip, int(rng.integers(self.stream.views(clip))), rng)
 
@@ -147,12 +153,13 @@ class Training:
 
         ahead: deque[tuple[list[Future[Inputs]], np.ndarray]] = deque()
         with ThreadPoolExecutor(_LOADING_THREADS) as pool:
-            for step, batch in enumerate(self.clips_of(epoch)):
-                places = range(team.rank, len(batch), team.size)
-                examples = [pool.submit(example, step, place, batch[place]) for place in places]
-                ahead.append((examples, self.train.labels[batch[places]]))
-                if len(ahead) > 2:
-                    yield collect()
+            for epoch in epochs:
+                for step, batch in enumerate(self.clips_of(epoch)):
+                    places = range(team.rank, len(batch), team.size)
+                    examples = [pool.submit(example, epoch, step, n, batch[n]) for n in places]
+                    ahead.append((examples, self.train.labels[batch[places]]))
+                    if len(ahead) > 2:
+                        yield collect()
             while ahead:
                 yield collect()
 

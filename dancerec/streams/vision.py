@@ -37,7 +37,7 @@ class Tower(nn.Module):
 
     def forward(self, chunks: torch.Tensor) -> torch.Tensor:
         """(batch, height, width, 3 * frames) uint8 -> (batch, 1000)."""
-        return self.inception(chunks.permute(0, 3, 1, 2).float().mul_(2 / 255).sub_(1))
+        return self.inception(chunks.float().mul_(2 / 255).sub_(1).permute(0, 3, 1, 2))
 
     def train(self, mode: bool = True) -> "Tower":
         super().train(mode)

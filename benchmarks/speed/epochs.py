@@ -1,0 +1,111 @@
+"""Three ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds a step."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from dancerec import hardware
+from dancerec.streams.base import Team
+from dancerec.streams.training import Training
+
+Watch = AbstractContextManager[Any]  # entered for the epochs that are timed
+
+
+class _Stop(Exception):
+    pass
+
+
+def our_loop(training: Training, team: Team, watch: Watch | None = None) -> float:
+    """The first epoch warms up, and the second is timed."""
+    steps, ends = training.steps_an_epoch, []
+    watch = watch or nullcontext()
+
+    def report(step: int, remark: str) -> None:
+        if step == steps:
+            watch.__enter__()
+        if step % steps == 0:
+            ends.append(_now(team.device))
+        if step == 2 * steps:
+            watch.__exit__(None, None, None)
+            raise _Stop
+
+    try:
+        training.run(replace(team, report=report))
+    except _Stop:
+        return (ends[1] - ends[0]) / steps
+    raise ValueError("The training must have two epochs.")
+
+
+class _InMemory(Training):
+    def batches(self, epochs: range, team: Team) -> Iterator[Any]:
+        loading = super().batches(epochs, team)
+        batch = next(loading)
+        loading.close()
+        while True:
+            yield batch
+
+
+def our_step(training: Training, team: Team, watch: Watch | None = None) -> float:
+    hardware.keep_freed_memory()
+    return our_loop(_InMemory(**vars(training)), team, watch)
+
+
+def plain_loop(training: Training, device: str, loaders: int, watch: Watch | None = None) -> float:
+    """As PyTorch's tutorials have it, with our network, frozen layers, clips and augmentation."""
+    stream, settings = training.stream, training.stream.training
+    network = stream.build(training.classes)
+    optimiser = torch.optim.SGD if settings.optimizer == "sgd" else torch.optim.AdamW
+    options = {"momentum": 0.9} if settings.optimizer == "sgd" else {}
+    optimizer = optimiser(stream.prepare(network), settings.learning_rate, **options)
+    network.to(device).train()
+    loader = DataLoader(
+        _Chunks(training),
+        settings.batch_size,
+        shuffle=True,
+        num_workers=loaders,
+        pin_memory=device == "cuda",
+        persistent_workers=True,
+        multiprocessing_context="fork",
+    )
+
+    def step(chunks: list[torch.Tensor], labels: torch.Tensor) -> None:
+        # The network takes channels last. These views of channels-first memory undo that.
+        logits = network(*(chunk.to(device).permute(0, 2, 3, 1) for chunk in chunks))
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(logits, labels.to(device)).backward()
+        optimizer.step()
+
+    for number, batch in enumerate(loader):
+        if number < 2:
+            step(*batch)
+    with watch or nullcontext():
+        started = _now(device)
+        for batch in loader:
+            step(*batch)
+        return (_now(device) - started) / len(loader)
+
+
+class _Chunks(torch.utils.data.Dataset):
+    def __init__(self, training: Training) -> None:
+        self._stream, self._clips = training.stream, training.train
+
+    def __len__(self) -> int:
+        return len(self._clips)
+
+    def __getitem__(self, index: int) -> tuple[list[torch.Tensor], int]:
+        clip, rng = self._clips.stored.load(index), np.random.default_rng()
+        chunks = self._stream.example(clip, int(rng.integers(self._stream.views(clip))), rng)
+        images = [torch.from_numpy(chunk).permute(2, 0, 1).contiguous() for chunk in chunks]
+        return images, int(self._clips.labels[index])
+
+
+def _now(device: str) -> float:
+    if device.startswith("cuda"):
+        torch.cuda.synchronize()
+    return time.perf_counter()

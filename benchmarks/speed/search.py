@@ -1,0 +1,52 @@
+"""The fusion's search on Ray Tune, beside scikit-learn's."""
+
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+from joblib.externals.loky import get_reusable_executor
+from sklearn.model_selection import RandomizedSearchCV
+from sklearn.svm import SVC
+
+from benchmarks.speed.bench import CORES, Bench
+from benchmarks.speed.scores import made_up_scores
+from benchmarks.speed.sheet import Line, seconds
+from dancerec import partition
+from dancerec.config import SearchSettings
+from dancerec.fusion.search import search_svms
+from dancerec.svm import Candidate, max_iterations
+
+_VECTORS, _CLASSES = 1105, 16
+_LINE = Line("the 500 by 10 search", "scikit-learn's RandomizedSearchCV", 2, "s")
+
+
+def measure(bench: Bench) -> None:
+    settings, labels = SearchSettings(), np.arange(_VECTORS) % _CLASSES
+    for seed in bench.rounds:
+        vectors = made_up_scores(labels, _CLASSES, (2.0, 1.5), seed).reshape(_VECTORS, -1)
+        folds = partition.folds(labels, np.arange(_VECTORS), settings.folds, seed=seed)
+        with bench.cluster() as cluster:
+            started = time.perf_counter()
+            tried = search_svms(vectors, labels, folds, settings, seed, partial(cluster.search, ""))
+            ours = time.perf_counter() - started
+        rival = RandomizedSearchCV(
+            SVC(max_iter=max_iterations(_VECTORS)),
+            [{name: [value] for name, value in _parameters(one).items()} for one in tried],
+            n_iter=len(tried),
+            cv=[tuple(map(np.flatnonzero, fold)) for fold in folds],
+            n_jobs=CORES,
+            refit=False,
+        )
+        with warnings.catch_warnings(action="ignore"):
+            theirs = seconds(rival.fit, vectors, labels)
+        get_reusable_executor().shutdown()
+        bench.sheet.compare(_LINE, ours=ours, theirs=theirs)
+        results, winner = rival.cv_results_, max(tried, key=lambda one: tried[one] or 0)
+        score = results["mean_test_score"][results["params"].index(_parameters(winner))]
+        behind = 100 * (rival.best_score_ - score)
+        bench.sheet.note("points that our winner is behind scikit-learn's (target 0.5)", behind)
+
+
+def _parameters(candidate: Candidate) -> dict[str, object]:
+    return candidate._asdict() | {"gamma": candidate.gamma or "scale"}

@@ -1,0 +1,60 @@
+"""An epoch of `vision` on Ray Train, beside a plain loop and beside its own bare step."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.speed import epochs
+from benchmarks.speed.bench import CORES, Bench
+from benchmarks.speed.sheet import Line, new_process, seconds
+from dancerec import hardware
+from dancerec.config import Settings
+from dancerec.distributed.extract import Order
+from dancerec.features import make_features
+from dancerec.recognizer import source_at
+from dancerec.store import Store, Stored
+from dancerec.streams.base import Examples, Team
+from dancerec.streams.training import Training
+from dancerec.streams.vision import Vision
+
+_STEPS = 4
+_WORK, _UNIT = "an epoch of `vision`", "s a step"
+
+
+def measure(bench: Bench) -> None:
+    target = 2.5 if hardware.fast_dtype("cpu") == torch.bfloat16 else None
+    plain = Line(_WORK, "a plain fp32 loop with a DataLoader", target, _UNIT)
+    in_memory = Line(_WORK, "our own step on a batch in memory", 0.9, _UNIT)
+    training = _training(bench)
+    for _ in bench.rounds:
+        result = bench.folder() / "seconds"
+        with bench.cluster() as cluster:
+            loop, batch = partial(_on_worker, training, result), training.stream.training.batch_size
+            whole = seconds(partial(cluster.train, "Training", loop, steps=1, batch=batch))
+        ours = float(result.read_text())
+        bench.sheet.note("start-up of training's worker, s", whole - 2 * _STEPS * ours)
+        for line, *rival in (
+            (plain, epochs.plain_loop, training, "cpu", CORES),
+            (in_memory, epochs.our_step, training, Team()),
+        ):
+            with new_process() as process:
+                process.submit(torch.set_num_threads, CORES).result()
+                bench.sheet.compare(line, ours=ours, theirs=process.submit(*rival).result())
+
+
+def _on_worker(training: Training, result: Path, team: Team) -> None:
+    result.write_text(str(epochs.our_loop(training, team)))
+
+
+def _training(bench: Bench) -> Training:
+    stream = Vision(Settings().changed({"vision.min_steps": 0}))
+    features, store = make_features(stream.reads, stream.settings), Store(str(bench.folder()))
+    sources = [source_at(clip) for clip in bench.clips]
+    with bench.cluster() as cluster:
+        cluster.extract([Order(source, stream.reads) for source in sources], features, store)
+    clips = np.arange(_STEPS * stream.training.batch_size) % len(sources)
+    stored = Stored.find([sources[n].key for n in clips], store.tables(features))
+    train = Examples(stored, clips % 2, clips)
+    return Training(stream, train, train.none(), 2, str(bench.folder()))
