@@ -34,7 +34,7 @@ def main(corpus: str, out: str, split: str = "test") -> None:
             rest.labels[rest.labels > number] -= 1
             others = [name for name in classes if name != left_out]
             learner = Learner(SETTINGS, others, storage.join(out, "work", "fits"), cluster)
-            model, _ = learner.fuse(learner.fit_streams(Lesson(rest, rest.none())))
+            model, _ = learner.fuse(*learner.fit_streams([Lesson(rest, rest.none())]))
             answers = model.fuse(cluster.read("", model.panel, stored.take(asked), light=True))
             confidence = np.array([answer["model"].max() for answer in answers])
             known += confidence[labels != left_out].tolist()

@@ -1,6 +1,6 @@
 """Typed settings and presets. docs/settings.md explains each one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import yaml
@@ -17,8 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from dancerec import storage
-from dancerec.errors import StorageError, UsageError, suggest
+from dancerec.errors import UsageError, suggest
 
 
 def _split_commas(value: Any) -> Any:
@@ -226,7 +225,7 @@ class Settings(Section):
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with `changes`, given as nested mappings or dotted keys."""
         values = self.model_dump()
-        for key, value in _flatten(changes):
+        for key, value in flatten(changes):
             section, _, name = key.rpartition(".")
             (values[section] if section else values)[name] = value
         try:
@@ -298,25 +297,7 @@ KEYS = [name for name in Settings.model_fields if name not in SECTIONS] + [
 ]
 
 
-def load_settings(
-    *,
-    preset: str | None = None,
-    job_file: str | None = None,
-    assignments: Sequence[str] = (),
-    options: Mapping[str, Any] | None = None,
-) -> Settings:
-    """The preset, changed by the job file, then by `key=value` texts, then by `options`."""
-    layers = [_read_job_file(job_file) if job_file else {}]
-    layers += [_read_assignment(assignment) for assignment in assignments]
-    layers.append({**(options or {}), "preset": preset} if preset else dict(options or {}))
-    changes = {key: value for layer in layers for key, value in _flatten(layer)}
-    name = changes["preset"] = str(changes.get("preset") or "default").lower()
-    if name not in PRESETS:
-        raise UsageError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
-    return Settings().changed(PRESETS[name]).changed(changes)
-
-
-def _flatten(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in changes.items():
         key = f"{prefix}{name}"
         if key in KEYS:
@@ -324,45 +305,7 @@ def _flatten(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         elif key not in SECTIONS:
             raise UsageError(f"There is no setting {key!r}. {suggest(key, [*KEYS, *SECTIONS])}")
         elif isinstance(value, Mapping):
-            yield from _flatten(value, f"{key}.")
+            yield from flatten(value, f"{key}.")
         elif value is not None:
             example = next(iter(SECTIONS[key].model_fields))
             raise UsageError(f"{key} is a group of settings, such as {key}.{example}.")
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as typed, for pydantic to read: a class named `007` or `no` is text."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
-        if twice := {key for key in keys if keys.count(key) > 1}:
-            raise yaml.MarkedYAMLError(None, None, f"{min(twice)} is given twice", node.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("bool", "int", "float", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
-
-
-def _parse_yaml(text: str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise UsageError(f"{origin} is not valid YAML: {error}") from None
-
-
-def _read_job_file(location: str) -> dict[str, Any]:
-    try:
-        values = _parse_yaml(storage.read_text(location), location) or {}
-    except StorageError as error:
-        raise UsageError(str(error)) from None
-    if not isinstance(values, dict):
-        raise UsageError(f"{location} must hold settings as `key: value` lines.")
-    return values
-
-
-def _read_assignment(assignment: str) -> dict[str, Any]:
-    key, equals, value = assignment.partition("=")
-    if not equals:
-        raise UsageError(f"--set takes key=value, such as vision.epochs=20, not {assignment!r}.")
-    return {key.strip(): _parse_yaml(value, f"--set {assignment}")}

@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -23,8 +23,22 @@ def fast_dtype(device: str) -> torch.dtype:
 
 
 def mixed_precision(device: str) -> AbstractContextManager[Any]:
-    dtype = fast_dtype(device)
-    return torch.autocast(torch.device(device).type, dtype, enabled=dtype != torch.float32)
+    dtype, kind = fast_dtype(device), torch.device(device).type
+    # A cached copy of the weights would go stale in a CUDA graph.
+    return torch.autocast(kind, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+
+
+def cast_once(network: torch.nn.Module, device: str) -> torch.nn.Module:
+    """Rounds the weights now that `mixed_precision` would round again at each call."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
+            module.to(fast_dtype(device))
+    return network
+
+
+def half_on_gpu(device: str) -> AbstractContextManager[Any]:
+    """For networks that measure positions, which bf16's eight bits are too coarse for."""
+    return torch.autocast("cuda", torch.float16) if device.startswith("cuda") else nullcontext()
 
 
 def place(network: torch.nn.Module, device: str) -> torch.nn.Module:
@@ -42,6 +56,15 @@ def ready_for_inference(network: torch.nn.Module, device: str) -> torch.nn.Modul
                 )
                 setattr(parent, name, torch.nn.Identity())
     return place(network, device)
+
+
+def record_as_graph(network: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
+    """Makes each training pass one launch. A GPU otherwise waits on Python for thousands."""
+    statistics = [buffer.clone() for buffer in network.buffers()]
+    with mixed_precision(str(inputs[0].device)):
+        torch.cuda.make_graphed_callables(network.train(), tuple(inputs))
+    for buffer, before in zip(network.buffers(), statistics, strict=True):
+        buffer.copy_(before)  # batch norm has learnt from the rehearsals
 
 
 def keep_freed_memory() -> None:

@@ -3,8 +3,9 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,13 @@ class Lesson(NamedTuple):
     shares: np.ndarray | None = None  # (clips,) the member that each clip had best be kept from
 
 
+class _Course(NamedTuple):
+    """How one stream takes a lesson."""
+
+    lessons: list[Lesson]  # one for each member
+    strangers: np.ndarray  # as `_Strangers.members`
+
+
 class _Strangers(NamedTuple):
     """Where each training clip gets a score from a fit that did not see it."""
 
@@ -54,27 +62,35 @@ class Learner:
     classes: list[str]
     folder: str  # where fits are kept between runs
     runners: Runners
-    _skipped: set[str] = field(default_factory=set)  # so that each fold does not say it again
 
-    def fit_streams(self, lesson: Lesson) -> Fitted:
-        """Each stream's members, and a way to score each clip as if it were new.
+    def fit_streams(self, lessons: Sequence[Lesson]) -> list[Fitted]:
+        """For each lesson, each stream's members and a way to score each clip as if it were new.
 
         A network is near perfect on its own training clips, so a fusion fitted on those scores
         would trust whichever stream memorises best.
         """
-        streams, members, strangers = {}, {}, {}
-        for name, stream in make_streams(self.settings).items():
-            usable = lesson.train.stored.has_input(stream.reads)
-            if not lesson.train.where(usable).can_be_folded:
-                if name not in self._skipped:
-                    log.info("Skipping %s: too few training clips have its input", name)
-                self._skipped.add(name)
-                continue
-            fit = self._fit_once if stream.max_clips else self._fit_members
-            streams[name], (members[name], strangers[name]) = stream, fit(name, stream, lesson)
-        if not streams:
+        streams = make_streams(self.settings)
+        members: list[dict[str, list[str]]] = [{} for _ in lessons]
+        strangers: list[dict[str, _Strangers]] = [{} for _ in lessons]
+        for name, stream in streams.items():
+            teach = self._teach_once if stream.max_clips else self._teach_members
+            courses = {
+                number: teach(stream, lesson)
+                for number, lesson in enumerate(lessons)
+                if lesson.train.usable_by(stream).can_be_folded
+            }
+            if len(courses) < len(lessons):
+                log.info("Skipping %s: too few training clips have its input", name)
+            wanted = [one for course in courses.values() for one in course.lessons]
+            fits = iter(self._fit(name, stream, wanted) if wanted else ())
+            for number, course in courses.items():
+                files = list(islice(fits, len(course.lessons)))
+                members[number][name] = [member for member, *_ in files]
+                strangers[number][name] = _Strangers(course.strangers, *files[0][1:])
+        if not all(members):
             raise DancerecError("No stream has input in two classes. Choose others with --streams.")
-        return Fitted(lesson.train, Panel(streams, members, len(self.classes)), strangers)
+        panels = (Panel({n: streams[n] for n in own}, own, len(self.classes)) for own in members)
+        return list(map(Fitted, (lesson.train for lesson in lessons), panels, strangers))
 
     def fuse(self, fitted: Fitted) -> tuple[Model, dict[str, Any]]:
         """The whole model, and a summary of the search."""
@@ -114,9 +130,7 @@ class Learner:
         lengths = [np.ptp(times) if len(times) else 0 for times in stamps]
         return round(float(np.percentile(lengths, 5)), 1)
 
-    def _fit_members(
-        self, name: str, stream: Stream, lesson: Lesson
-    ) -> tuple[list[str], _Strangers]:
+    def _teach_members(self, stream: Stream, lesson: Lesson) -> _Course:
         """A costly stream is fitted a few times, each without one share of the clips."""
         usable = lesson.train.stored.has_input(stream.reads)
         train, val = lesson.train.usable_by(stream), lesson.val.usable_by(stream)
@@ -125,47 +139,55 @@ class Learner:
             folds = [partition.Fold(*np.ones((2, len(train)), bool))]
         elif not folds or any(set(train.labels[learn]) != set(train.labels) for learn, _ in folds):
             folds = train.folds(self.settings.fusion.members, self.settings.seed)
-        members, strangers = [], np.zeros(len(usable), int)
-        for number, (learn, held) in enumerate(folds):
-            which = f" ({number + 1} of {len(folds)})" * (len(folds) > 1)
-            title = f"Training {name}{lesson.title}{which}"
-            members.append(self._fit(name, title, stream, train.where(learn), val)[0])
-            strangers[np.flatnonzero(usable)[held]] = number
-        return members, _Strangers(strangers)
+        strangers = np.zeros(len(usable), int)
+        strangers[usable] = np.argmax([fold.held for fold in folds], axis=0)
+        return _Course([Lesson(train.where(fold.learn), val) for fold in folds], strangers)
 
-    def _fit_once(self, name: str, stream: Stream, lesson: Lesson) -> tuple[list[str], _Strangers]:
+    def _teach_once(self, stream: Stream, lesson: Lesson) -> _Course:
         """A cheap stream is fitted on all clips, and cross-validates itself."""
         most = max(stream.max_clips or 0, self.settings.search.max_clips)
         chosen = partition.sample(lesson.train.labels, most, self.settings.seed)
         chosen &= lesson.train.stored.has_input(stream.reads)
         train = lesson.train.where(chosen, stream.reads)
-        member, file = self._fit(
-            name, f"Training {name}{lesson.title}", stream, train, train.none()
-        )
-        return [member], _Strangers(np.where(chosen, chosen.cumsum() - 1, -1), file)
+        return _Course([Lesson(train, train.none())], np.where(chosen, chosen.cumsum() - 1, -1))
 
-    def _fit(
-        self, name: str, title: str, stream: Stream, train: Examples, val: Examples
-    ) -> list[str]:
-        """Where `stream` fitted on these clips is kept, and then its held-out scores, if any."""
-        identity = fingerprint(name, stream.recipe, self.classes, train.identity, val.identity)
-        receipt = storage.join(self.folder, f"{identity}.json")
-        if storage.stat(receipt):
-            files = [storage.join(self.folder, f) for f in json.loads(storage.read_bytes(receipt))]
-            if len(storage.stat_many(files)) == len(files):
-                log.info("%s: already done", title)
-                return files
-        scratch = storage.join(self.folder, identity)
-        state = stream.fit(Fitting(title, train, val, len(self.classes), scratch, self.runners))
-        held_out = [{HELD_OUT: state.pop(HELD_OUT)}] if stream.max_clips else []
+    def _fit(self, name: str, stream: Stream, lessons: Sequence[Lesson]) -> list[list[str]]:
+        """For each lesson, where the fitted stream is kept, and then its held-out scores, if any."""
+        identities = [
+            fingerprint(name, stream.recipe, self.classes, train.identity, val.identity)
+            for train, val, *_ in lessons
+        ]
+        places = [storage.join(self.folder, identity) for identity in identities]
+        title = f"Training {name}"
+        due = {
+            place: Fitting(title, train, val, len(self.classes), place, self.runners)
+            for place, (train, val, *_) in zip(places, lessons, strict=True)
+            if not self._kept(place)
+        }
+        if due:
+            for place, state in zip(due, stream.fit_all([*due.values()]), strict=True):
+                self._keep(place, name, state)
+        else:
+            log.info("%s: already done", title)
+        return [self._kept(place) for place in places]
+
+    def _keep(self, place: str, name: str, state: Arrays) -> None:
+        held_out = [{HELD_OUT: state.pop(HELD_OUT)}] if HELD_OUT in state else []
         names = []
         for arrays in [state, *held_out]:
             data = safetensors.numpy.save({key: a.copy(order="C") for key, a in arrays.items()})
             names.append(f"{name}-{content_hash(data)}.safetensors")
             storage.write_bytes(storage.join(self.folder, names[-1]), data)
-        storage.write_bytes(receipt, json.dumps(names).encode())
-        storage.remove(scratch)
-        return [storage.join(self.folder, file) for file in names]
+        storage.write_bytes(f"{place}.json", json.dumps(names).encode())
+        storage.remove(place)
+
+    def _kept(self, place: str) -> list[str]:
+        """A fit's files, or none unless they are all there."""
+        if storage.stat(f"{place}.json") is None:
+            return []
+        names = json.loads(storage.read_bytes(f"{place}.json"))
+        files = [storage.join(self.folder, name) for name in names]
+        return files if len(storage.stat_many(files)) == len(files) else []
 
 
 def cross_validation(clips: Examples, settings: Settings) -> tuple[list[Lesson], list[np.ndarray]]:

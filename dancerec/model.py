@@ -130,12 +130,10 @@ class Model(Predictor):
 
     @classmethod
     def _from(cls, folder: str, description: dict[str, Any]) -> "Model":
-        if description["format"] == 1:
-            description = _from_format_1(description)
         if description["format"] != FORMAT:
             raise DancerecError(
                 f"The model in {folder} has format {description['format']}, and this release "
-                f"reads up to {FORMAT}. Upgrade dancerec."
+                f"reads {FORMAT}. Use the release that saved it, or a later one."
             )
         for name in _files(description):
             if storage.stat(storage.join(folder, name)) is None:
@@ -186,17 +184,6 @@ def without(stream: str) -> str:
 
 def no_input(settings: Settings) -> str:
     return f"lacks the picture or sound that {' or '.join(settings.streams)} needs"
-
-
-def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
-    """It had one set of weights for any subset of its streams, no prior, and no novelty."""
-    weights = description["fusion"]["stream_weights"]
-    added = {
-        "weights": [[*weights, 0]] * 2 ** len(weights),
-        "log_prior": [0] * len(description["classes"]),
-        "skills": [0] * len(weights),
-    }
-    return description | {"format": 2, "clip_seconds": 4, "fusion": description["fusion"] | added}
 
 
 def _size(location: str) -> int | None:

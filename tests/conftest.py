@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from dancerec import storage, weights
 from tests import servers
 from tests.browser import chromium
+from tests.random_weights import write_raft_and_rcnn
 
 settings.register_profile(
     "quick",
@@ -51,20 +52,10 @@ def s3(s3_server):
 @pytest.fixture(scope="session")
 def random_gpu_weights(tmp_path_factory):
     """A weights folder with the real small models, and random ones for RAFT and Keypoint R-CNN."""
-    import torch
-    from torchvision.models import detection, optical_flow
-
     folder = tmp_path_factory.mktemp("weights")
     for name in ("inception-v3", "detr-resnet-50", "blazepose.tflite", "xclip-base-patch32"):
         (folder / name).symlink_to(weights.fetch(name))
-    torch.manual_seed(0)
-    torch.save(optical_flow.raft_large().state_dict(), folder / "raft-large.pth")
-    rcnn = detection.keypointrcnn_resnet50_fpn(weights_backbone=None).state_dict()
-    rcnn["roi_heads.box_predictor.cls_score.bias"][1] = 1e4  # so that it finds people
-    for name in rcnn:
-        if name.endswith("bn3.weight"):
-            rcnn[name].zero_()  # or activations overflow, since its batch norm is frozen
-    torch.save(rcnn, folder / "keypoint-rcnn.pth")
+    write_raft_and_rcnn(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DANCEREC_WEIGHTS", str(folder))
         yield folder

@@ -16,11 +16,12 @@ import safetensors.torch
 import torch
 
 from dancerec import DancerecError, Recognizer, pipeline, storage, streams
-from dancerec.config import ResourceSettings, Settings, load_settings
+from dancerec.config import ResourceSettings, Settings
 from dancerec.distributed import extract, preflight
 from dancerec.distributed.cluster import Cluster
 from dancerec.features import FEATURES
 from dancerec.features.mel import Mel
+from dancerec.job_files import load_settings
 from dancerec.learning import Learner, Lesson
 from dancerec.model import Model
 from dancerec.store import Store, Stored
@@ -274,7 +275,7 @@ def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeyp
     settings = Settings().changed({"streams": "honest,parrot", "search.candidates": 40})
     with Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster:
         learner = Learner(settings, list("abcd"), f"{tmp_path}/fits", cluster)
-        model, _ = learner.fuse(learner.fit_streams(Lesson(train, train.none())))
+        model, _ = learner.fuse(*learner.fit_streams([Lesson(train, train.none())]))
     results = model.probabilities(clips[400:])
     accuracy = {m: np.mean([r[m].argmax() for r in results] == labels[400:]) for m in results[0]}
     assert accuracy["average"] < accuracy["honest"] - 0.2

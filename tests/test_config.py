@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from dancerec.config import KEYS, PRESETS, load_settings
+from dancerec.config import KEYS, PRESETS
 from dancerec.errors import UsageError
+from dancerec.job_files import load_settings
 
 ROOT = Path(__file__).parents[1]
 

@@ -89,5 +89,5 @@ def test_no_network_goes_without_a_class_for_the_sake_of_sharing(tmp_path, monke
     clips = replace(tones(tmp_path, 12), labels=np.arange(12) // 3)
     settings = Settings(streams="audio", cross_validate=5)
     for lesson in cross_validation(clips, settings)[0]:
-        Learner(settings, list("abcd"), f"{tmp_path}/fits", runners=None).fit_streams(lesson)
+        Learner(settings, list("abcd"), f"{tmp_path}/fits", runners=None).fit_streams([lesson])
     assert {len(classes) for classes in learnt} == {4}

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from dancerec.config import load_settings
+from dancerec.job_files import load_settings
 
 ROOT = Path(__file__).parents[1]
 

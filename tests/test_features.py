@@ -3,13 +3,14 @@ import numpy as np
 import pytest
 
 from dancerec import weights
-from dancerec.config import Settings, load_settings
+from dancerec.config import Settings
 from dancerec.errors import ClipError, DancerecError
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.flow import colour
 from dancerec.features.frames import decompress
 from dancerec.features.pose import draw_skeletons
+from dancerec.job_files import load_settings
 from dancerec.store import Store, Writer
 from dancerec.streams import features_for
 from tests import files

@@ -5,8 +5,9 @@ import safetensors.torch
 import torch
 
 from dancerec import weights
-from dancerec.config import Settings, load_settings
-from dancerec.features.frames import compress
+from dancerec.config import Settings
+from dancerec.features.frames import compress, pack
+from dancerec.job_files import load_settings
 from dancerec.streams.audio import Audio, Bbnn
 from dancerec.streams.base import Team
 from dancerec.streams.training import Training, best_epoch
@@ -19,11 +20,15 @@ def test_bbnn_has_the_published_size(classes, parameters):
     assert sum(parameter.numel() for parameter in Bbnn(classes).parameters()) == parameters
 
 
+def stored(images):
+    return pack([compress(image, 90) for image in images], np.zeros((1, 15)))
+
+
 def played_both_ways(folder, count, name):
     """Pairs of clips that differ only in the order of their frames. Flow and pose are blank."""
-    rng, seconds, clips = np.random.default_rng(len(name)), np.zeros((1, 15)), []
+    rng, clips = np.random.default_rng(len(name)), []
     blank = {
-        "flow": compress([np.full((15, 75, 75, 3), 255, "u1")], seconds, 80),
+        "flow": stored(np.full((15, 75, 75, 3), 255, "u1")),
         "pose": {"keypoints": np.zeros((1, 15, 1, 17, 3), "f2")},
     }
     for _ in range(count):
@@ -31,7 +36,7 @@ def played_both_ways(folder, count, name):
         frames = np.full((15, 75, 75, 3), ground, "u1")
         for number, frame in enumerate(frames):
             cv2.circle(frame, (int(x + speed * number), int(y + 20)), 11, (250, 250, 250), -1)
-        clips += [{"frames": compress([f], seconds, 90), **blank} for f in (frames, frames[::-1])]
+        clips += [{"frames": stored(f), **blank} for f in (frames, frames[::-1])]
     return stored_examples(folder, clips, [0, 1] * count, name)
 
 

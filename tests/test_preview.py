@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from dancerec import demo
-from dancerec.config import load_settings
 from dancerec.errors import ClipError
+from dancerec.job_files import load_settings
 from dancerec.media.decoder import Decoder
 from dancerec.preview import render
 from tests import files

@@ -5,9 +5,9 @@ import cv2
 import numpy as np
 
 from dancerec import storage
-from dancerec.config import load_settings
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
+from dancerec.job_files import load_settings
 from dancerec.pipeline.intake import Intake
 from tests import files
 from tests.commands import dancerec, json_lines

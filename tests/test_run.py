@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from dancerec import ClipError, DancerecError, Recognizer, demo, spreadsheet
-from dancerec.config import load_settings
+from dancerec.job_files import load_settings
 from dancerec.media.encode import encode_mp4
 from dancerec.model import Model
 from tests import files
@@ -121,17 +121,6 @@ def test_a_timeline_finds_the_dances_of_a_show_in_order(job, tmp_path):
     edges = [one[edge] for one in segments for edge in ("start", "end")]
     assert edges == pytest.approx([0, 6, 6, 12], abs=2)
     assert vtt.read_text().count(" --> ") == page.read_text().count("<button data-start") == 2
-
-
-def test_a_model_of_format_1_still_opens(job, tmp_path):
-    old = shutil.copytree(job.out / "model", tmp_path / "old")
-    description = json.loads((old / "model.json").read_text())
-    fusion = {key: description["fusion"][key] for key in ("svm", "sharpness", "file")}
-    fusion |= {"method": "weighted", "stream_weights": [0.5, 2]}
-    (old / "model.json").write_text(json.dumps(description | {"format": 1, "fusion": fusion}))
-    scores = np.array([[[1.0, -1], [0, 1]]])
-    found = Model.load(str(old)).fusion.probabilities(scores, np.full((1, 2), np.nan))["model"]
-    assert found[0] == pytest.approx([1 / (1 + np.e), 1 / (1 + 1 / np.e)], abs=0.001)
 
 
 def test_rays_chatter_goes_to_its_log(job):

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from dancerec import Recognizer, demo, display, pipeline
-from dancerec.config import load_settings
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
+from dancerec.job_files import load_settings
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import FrameRequest
 from dancerec.media.windows import cut

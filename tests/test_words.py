@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from numpy.linalg import matrix_power
 from scipy.spatial.distance import cdist
 
-from dancerec.config import load_settings
 from dancerec.errors import UsageError
+from dancerec.job_files import load_settings
 from dancerec.streams.base import HELD_OUT
 from dancerec.streams.encodings import TABLE_2, Graph, Vocabulary
 from dancerec.streams.words import COSTS, Words

@@ -57,22 +57,28 @@ def our_step(training: Training, team: Team, watch: Watch | None = None) -> floa
 
 
 def plain_loop(training: Training, device: str, loaders: int, watch: Watch | None = None) -> float:
-    """As PyTorch's tutorials have it, with our network, frozen layers, clips and augmentation."""
+    """As PyTorch's tutorials have it, with our network, frozen layers, clips and augmentation.
+
+    With no `loaders`, it repeats one batch that is already on the device.
+    """
     stream, settings = training.stream, training.stream.training
     network = stream.build(training.classes)
     optimiser = torch.optim.SGD if settings.optimizer == "sgd" else torch.optim.AdamW
     options = {"momentum": 0.9} if settings.optimizer == "sgd" else {}
     optimizer = optimiser(stream.prepare(network), settings.learning_rate, **options)
     network.to(device).train()
-    loader = DataLoader(
+    options = {"persistent_workers": True, "multiprocessing_context": "fork"} if loaders else {}
+    loader: Any = DataLoader(
         _Chunks(training),
         settings.batch_size,
         shuffle=True,
         num_workers=loaders,
         pin_memory=device == "cuda",
-        persistent_workers=True,
-        multiprocessing_context="fork",
+        **options,
     )
+    if not loaders:
+        chunks, labels = next(iter(loader))
+        loader = [([chunk.to(device) for chunk in chunks], labels.to(device))] * len(loader)
 
     def step(chunks: list[torch.Tensor], labels: torch.Tensor) -> None:
         # The network takes channels last. These views of channels-first memory undo that.

@@ -19,7 +19,11 @@ _HASTY = ["vision.epochs=1", "vision.min_steps=0", "audio.epochs=1", "audio.min_
 def measure(bench: Bench) -> None:
     out = bench.folder()
     options = [word for one in [*_HASTY, "search.candidates=5"] for word in ("--set", one)]
-    subprocess.run([*DANCEREC, "run", bench.corpus, "--out", out, *options], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*DANCEREC, "run", bench.corpus, "--out", out, *options],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
     cold = seconds(subprocess.check_output, [*DANCEREC, "predict", out, bench.clips[0]])
     with new_process() as process:
         process.submit(_predict, out, bench.clips[:1]).result()

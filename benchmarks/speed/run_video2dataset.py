@@ -6,10 +6,12 @@ import time
 from pathlib import Path
 
 from video2dataset import video2dataset
-from video2dataset.subsamplers import ResolutionSubsampler
+from video2dataset.subsamplers import FrameSubsampler, ResolutionSubsampler
 
-# Version 1.3.0 reads this attribute and never sets it.
+# Version 1.3.0 reads an attribute that it never sets, and changes a dictionary that it is walking.
 ResolutionSubsampler.encode_formats = {"video": "mp4"}
+subsample = FrameSubsampler.__call__
+FrameSubsampler.__call__ = lambda self, streams, metadata: subsample(self, {**streams}, metadata)
 
 if __name__ == "__main__":
     folder, cores, height, rate, *files = sys.argv[1:]

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from dancerec.config import Settings, load_settings
+from dancerec.config import Settings
+from dancerec.job_files import load_settings
 
 Corpus = Annotated[
     str, Argument(metavar="CORPUS", help="A folder with a subfolder a class, a list, or lists.")

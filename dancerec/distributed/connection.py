@@ -24,6 +24,7 @@ from dancerec.errors import DancerecError, StorageError
 log = logging.getLogger(__name__)
 
 _LOG_BYTES_ON_S3 = 20 << 20
+_TOKEN = secrets.token_hex(32)  # one for the process, since Ray remembers the first that it sees
 
 
 @contextmanager
@@ -95,7 +96,7 @@ def private_cluster(**resources: Any) -> Iterator[None]:
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
         "PYTHONUSERBASE": site.getuserbase(),
     }

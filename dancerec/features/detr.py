@@ -18,7 +18,7 @@ class PersonDetector:
     def __init__(self, folder: Path, size: int, device: str) -> None:
         detr = quiet_transformers().DetrForObjectDetection
         network = detr.from_pretrained(folder, local_files_only=True)
-        self._network = hardware.ready_for_inference(network, device)
+        self._network = hardware.cast_once(hardware.ready_for_inference(network, device), device)
         self._size = size
         self._device = device
 

@@ -26,6 +26,7 @@ class Embedding(Feature):
     def load_models(self) -> Any:
         folder = weights.fetch(self.weights[0])
         network = quiet_transformers().XCLIPModel.from_pretrained(folder, local_files_only=True)
+        hardware.cast_once(network.vision_model, self.device)
         return network.eval().to(self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:

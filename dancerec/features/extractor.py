@@ -14,6 +14,8 @@ from dancerec.features.sound import SoundFeature
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import Contents, Media, Request, Source
 
+_DECODER_THREADS = 4  # at most; a worker of a cluster has one
+
 
 @dataclass
 class Extraction:
@@ -29,7 +31,7 @@ class Extractor:
         self, features: Mapping[str, Feature], *, device: str, timeout_seconds: float
     ) -> None:
         self._features = features
-        self._decoder = Decoder(timeout_seconds)
+        self._decoder = Decoder(timeout_seconds, min(torch.get_num_threads(), _DECODER_THREADS))
         for feature in features.values():
             feature.device = device
 

@@ -1,20 +1,23 @@
 """Optical flow, drawn on the usual colour wheel: hue is direction, and white is still."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import cv2
 import numpy as np
-import torch
 
-from dancerec import hardware, weights
+from dancerec import weights
 from dancerec.config import Settings
 from dancerec.features.base import Arrays, Feature
-from dancerec.features.frames import DRAWING_QUALITY, Pictures, StoredFrames, compress
+from dancerec.features.frames import DRAWING_QUALITY, Pictures, StoredFrames, compress, pack
+from dancerec.features.raft import Raft
 from dancerec.media.source import Frames
 
 _WHEEL_RADIUS = 127
+_PAINTERS = 3  # threads that keep up with a GPU, while it goes on to the next chunk
 
 
 def flow_feature(settings: Settings) -> Feature:
@@ -27,60 +30,46 @@ class Flow(Pictures):
     extra_frames = 1
 
     @abstractmethod
-    def shifts(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """Two (pairs, height, width, 3) uint8 -> (pairs, height, width, 2) in pixels."""
+    def shifts(self, images: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """(frames - 1, height, width, 2) in pixels, from each image to its `later` one."""
 
     def compute(self, media: Frames) -> Arrays:
-        chunks = (self._draw(media.chunk(n), times) for n, times in enumerate(media.seconds))
-        return compress(chunks, media.seconds[:, :-1], DRAWING_QUALITY)
+        chunks = (self._speeds(media.chunk(n), times) for n, times in enumerate(media.seconds))
+        with ThreadPoolExecutor(_PAINTERS if self.device != "cpu" else 1) as pool:
+            files = [file for chunk in pool.map(_paint, chunks) for file in chunk]
+        return pack(files, media.seconds[:, :-1])
 
-    def _draw(self, images: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    def _speeds(self, images: np.ndarray, seconds: np.ndarray) -> Iterator[np.ndarray]:
         # A slow video repeats frames in a chunk, so each is paired with the next different one.
         later = np.minimum(seconds.searchsorted(seconds[:-1], "right"), len(seconds) - 1)
         elapsed = seconds[later] - seconds[:-1]
         # Speed is in picture sides a second, so neither frame rate nor resolution shows.
         full_shift = self.settings.full_speed * min(images.shape[1:3]) * elapsed
-        scale = np.divide(1, full_shift, out=np.zeros_like(elapsed), where=elapsed > 0)
-        shifts = self.shifts(images[:-1], images[later])
-        return np.stack([colour(shift * float(s)) for shift, s in zip(shifts, scale, strict=True)])
+        scales = np.divide(1, full_shift, out=np.zeros_like(elapsed), where=elapsed > 0)
+        return map(np.multiply, self.shifts(images, later), scales.tolist())
 
 
 class DisFlow(Flow):
-    def shifts(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def shifts(self, images: np.ndarray, later: np.ndarray) -> np.ndarray:
         dis: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         dis.setFinestScale(1)  # the preset's quarter resolution loses arms in small frames
-
-        def grey(image: np.ndarray) -> np.ndarray:
-            return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-
-        pairs = zip(before, after, strict=True)
-        return np.stack([dis.calc(grey(a), grey(b), None) for a, b in pairs])
+        greys = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in images]
+        return np.stack([dis.calc(greys[a], greys[b], None) for a, b in enumerate(later)])
 
 
 class RaftFlow(Flow):
     weights = ("raft-large.pth",)
     wants_gpu = needs_gpu = True
 
-    def load_models(self) -> torch.nn.Module:
-        from torchvision.models.optical_flow import raft_large
+    def load_models(self) -> Raft:
+        return Raft(weights.fetch(self.weights[0]), self.device)
 
-        network = raft_large()
-        network.load_state_dict(torch.load(weights.fetch(self.weights[0]), weights_only=True))
-        return hardware.place(network.eval(), self.device)
+    def shifts(self, images: np.ndarray, later: np.ndarray) -> np.ndarray:
+        return self.models(images, later)
 
-    @torch.inference_mode()
-    def shifts(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        height, width = before.shape[1:3]
-        # RAFT takes sides that are multiples of 8, and at least 128.
-        padding = (0, max(-width % 8, 128 - width), 0, max(-height % 8, 128 - height))
 
-        def prepare(images: np.ndarray) -> torch.Tensor:
-            batch = torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2) / 127.5 - 1
-            return torch.nn.functional.pad(batch, padding, mode="replicate")
-
-        # In fp32: half precision cannot hold a fraction of a pixel at these coordinates.
-        flow = self.models(prepare(before), prepare(after))[-1]
-        return flow[:, :, :height, :width].permute(0, 2, 3, 1).cpu().numpy()
+def _paint(velocities: Iterator[np.ndarray]) -> list[np.ndarray]:
+    return [compress(colour(velocity), DRAWING_QUALITY) for velocity in velocities]
 
 
 def colour(velocity: np.ndarray) -> np.ndarray:

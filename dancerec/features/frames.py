@@ -1,6 +1,6 @@
 """Chunks of pictures, stored as JPEG."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -12,13 +12,13 @@ DRAWING_QUALITY = 85
 
 
 class Pictures(ChunkFeature):
-    """A feature whose arrays come from `compress`."""
+    """A feature whose arrays come from `pack`."""
 
     def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
         seconds = np.concatenate([piece["seconds"] for piece in pieces])
         chunks = [_files(piece, n) for piece in pieces for n in range(len(piece["seconds"]))]
         kept = centred_in(seconds, start, end)
-        return _pack([file for chunk in kept for file in chunks[chunk]], seconds[kept])
+        return pack([file for chunk in kept for file in chunks[chunk]], seconds[kept])
 
 
 class StoredFrames(Pictures):
@@ -26,18 +26,14 @@ class StoredFrames(Pictures):
 
     def compute(self, media: Frames) -> Arrays:
         quality = self.settings.quality if self.layer == "rgb" else DRAWING_QUALITY
-        return compress(map(media.chunk, range(len(media.seconds))), media.seconds, quality)
+        files = [compress(media.pool[position], quality) for position in media.positions.flat]
+        return pack(files, media.seconds)
 
 
-def compress(chunks: Iterable[np.ndarray], seconds: np.ndarray, quality: int) -> Arrays:
-    """Packs chunks of (frames, height, width, 3) uint8 RGB."""
+def compress(image: np.ndarray, quality: int) -> np.ndarray:
+    """(height, width, 3) uint8 RGB -> the bytes of a JPEG file."""
     options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
-    files = [
-        cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1]
-        for chunk in chunks
-        for image in chunk
-    ]
-    return _pack(files, seconds)
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1]
 
 
 def decompress(arrays: Arrays, chunk: int) -> list[np.ndarray]:
@@ -45,7 +41,7 @@ def decompress(arrays: Arrays, chunk: int) -> list[np.ndarray]:
     return [np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB)) for file in _files(arrays, chunk)]
 
 
-def _pack(files: Sequence[np.ndarray], seconds: np.ndarray) -> Arrays:
+def pack(files: Sequence[np.ndarray], seconds: np.ndarray) -> Arrays:
     return {
         "jpeg": np.concatenate(files),
         "offsets": np.cumsum([0, *map(len, files)]),

@@ -1,18 +1,17 @@
 """Several people's joints in each frame, stored as keypoints and drawn on demand."""
 
 from abc import abstractmethod
-from typing import Any
 
 import cv2
 import numpy as np
-import torch
 
-from dancerec import hardware, weights
+from dancerec import weights
 from dancerec.config import Settings
 from dancerec.features.base import Arrays, ChunkFeature, Feature
-from dancerec.features.frames import StoredFrames
 from dancerec.features.blazepose import JOINTS
+from dancerec.features.frames import StoredFrames
 from dancerec.features.people import WEIGHTS, PeopleFinder, people_finder
+from dancerec.features.rcnn import Rcnn, published_network
 from dancerec.media.source import Frames
 
 _SURE = 0.3
@@ -60,39 +59,18 @@ class BlazePose(Pose):
 
 
 class KeypointRcnn(Pose):
+    version = 2
     weights = ("keypoint-rcnn.pth",)
     wants_gpu = needs_gpu = True
 
-    def load_models(self) -> Any:
-        from torchvision.models.detection import KeypointRCNN
-        from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
-        from torchvision.ops import FrozenBatchNorm2d
+    def load_models(self) -> Rcnn:
+        size, people = self.settings.detector_size, self.settings.people
+        return Rcnn(published_network(weights.fetch(self.weights[0]), size, people), self.device)
 
-        # Built by hand, since torchvision's builder wants to do the download itself. The published
-        # weights were trained with frozen batch norm and no epsilon.
-        backbone = resnet_fpn_backbone(
-            backbone_name="resnet50",
-            weights=None,
-            norm_layer=lambda width: FrozenBatchNorm2d(width, eps=0.0),
-        )
-        network = KeypointRCNN(
-            backbone,
-            num_classes=2,
-            min_size=self.settings.detector_size,
-            box_score_thresh=0.7,
-            box_detections_per_img=self.settings.people,
-        )
-        network.load_state_dict(torch.load(weights.fetch(self.weights[0]), weights_only=True))
-        return hardware.place(network.eval(), self.device)
-
-    @torch.inference_mode()
     def locate(self, media: Frames, keypoints: np.ndarray) -> None:
         for chunk, frames in enumerate(keypoints):
-            images = torch.from_numpy(media.chunk(chunk)).to(self.device).permute(0, 3, 1, 2) / 255
-            for people, found in zip(frames, self.models(list(images)), strict=True):
-                confidence = found["keypoints_scores"].sigmoid()[..., None]
-                joints = torch.cat([found["keypoints"][..., :2], confidence], dim=-1)
-                people[: len(joints)] = joints.cpu().numpy()
+            for people, found in zip(frames, self.models(media.chunk(chunk)), strict=True):
+                people[: len(found)] = found
 
 
 def draw_skeletons(people: np.ndarray, width: int, height: int) -> np.ndarray:

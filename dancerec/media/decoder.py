@@ -1,12 +1,13 @@
 """Decoding in a child process, where a hang or a crash costs one clip and CUDA is out of sight."""
 
 import os
+import pickle
+import socket
 import subprocess
 import sys
 import threading
 import weakref
 from collections.abc import Mapping
-from multiprocessing import Pipe
 from typing import Any
 
 from dancerec.errors import ClipError, DancerecError
@@ -18,7 +19,8 @@ _SLOWEST_PIXELS_A_SECOND = 2e6
 
 
 class Decoder:
-    def __init__(self, timeout_seconds: float = 60) -> None:
+    def __init__(self, timeout_seconds: float = 60, threads: int = 1) -> None:
+        self._threads = threads
         self._timeout_seconds = timeout_seconds
         self._child: _Child | None = None
         self._lock = threading.Lock()
@@ -49,7 +51,7 @@ class Decoder:
                     answer = self._ask((method, arguments, cautious), deadline_seconds)
             except TimeoutError:
                 answer = ClipError(f"hung the decoder for {deadline_seconds:.0f} s: re-encode it")
-            except (EOFError, OSError):
+            except (EOFError, OSError, pickle.UnpicklingError):
                 answer = ClipError("crashed the decoder: re-encode it")
             else:
                 break
@@ -58,12 +60,9 @@ class Decoder:
         return answer
 
     def _ask(self, call: tuple[Any, ...], deadline_seconds: float) -> Any:
-        child, self._child = self._child or _Child(), None
+        child, self._child = self._child or _Child(self._threads), None
         try:
-            child.pipe.send((*call, deadline_seconds))
-            if not child.pipe.poll(deadline_seconds):
-                raise TimeoutError
-            answer = child.pipe.recv()
+            answer = child.ask(call, deadline_seconds)
         except BaseException:
             child.end()
             raise
@@ -76,27 +75,33 @@ class Decoder:
 class _Child:
     """A decoder process that ends with this object."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         self.calls = 0
-        self.pipe, far_end = Pipe()
+        self._socket, far_end = socket.socketpair()
+        # Frames are unpickled straight from this, which spares copying them twice.
+        self._pipe = self._socket.makefile("rb")
         # Not multiprocessing.Process, which would run the caller's script again.
+        server = [sys.executable, "-P", "-m", "dancerec.media.server"]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dancerec.media.server", str(far_end.fileno())],
+            [*server, str(far_end.fileno()), str(threads)],
             pass_fds=[far_end.fileno()],
             env=os.environ
             | {
                 "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
                 "CUDA_VISIBLE_DEVICES": "",
                 "OMP_NUM_THREADS": "1",
+                # As `hardware.keep_freed_memory` does.
+                "MALLOC_MMAP_MAX_": "0",
+                "MALLOC_TRIM_THRESHOLD_": str(2**30),
             },
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
         far_end.close()
-        self.end = weakref.finalize(self, _end, process)
+        self.end = weakref.finalize(self, _end, process, self._socket)
         try:
-            self.pipe.recv()
+            pickle.load(self._pipe)
         except EOFError:
             if process.wait() > 0:  # not a signal, so no fault of any clip
                 raise DancerecError(
@@ -104,7 +109,13 @@ class _Child:
                 ) from None
             raise
 
+    def ask(self, call: tuple[Any, ...], deadline_seconds: float) -> Any:
+        self._socket.settimeout(deadline_seconds)
+        self._socket.sendall(pickle.dumps((*call, deadline_seconds)))
+        return pickle.load(self._pipe)
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+
+def _end(process: subprocess.Popen[bytes], near_end: socket.socket) -> None:
     process.kill()
     process.wait()
+    near_end.close()

@@ -65,7 +65,14 @@ def describe(
         and not _is_hdr(frame)
     )
     return Video(
-        stream.index, width, height, turns, frame_starts, np.unique(keyframes), has_spare_frames, suits_decord
+        stream.index,
+        width,
+        height,
+        turns,
+        frame_starts,
+        np.unique(keyframes),
+        has_spare_frames,
+        suits_decord,
     )
 
 
@@ -96,10 +103,10 @@ class DecordCursor:
 
 
 class PyavCursor:
-    def __init__(self, container: Any, video: Video, size: tuple[int, int]) -> None:
+    def __init__(self, container: Any, video: Video, size: tuple[int, int], threads: int) -> None:
         self._container, self._video, self.size = container, video, size
         self._stream = container.streams[video.stream_index]
-        self._stream.thread_count = 1
+        self._stream.thread_type, self._stream.thread_count = "AUTO", threads
         self._convert = _Converter(size, video.quarter_turns)
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._frame: av.VideoFrame | None = None

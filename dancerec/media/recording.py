@@ -53,7 +53,8 @@ class _Track:
 
 
 class Recording:
-    def __init__(self, file: storage.File) -> None:
+    def __init__(self, file: storage.File, threads: int = 1) -> None:
+        self._threads = threads
         small = file.size <= IN_MEMORY_BYTES
         self._bytes = storage.read_bytes(file.location) if small else None
         self._location = file.location
@@ -114,7 +115,8 @@ class Recording:
         assert self._video
         if self._bytes and self._video.suits_decord and not cautious:
             return pictures.DecordCursor(self._bytes, self._video, size)
-        return pictures.PyavCursor(_container(self._new_reader()), self._video, size)
+        container = _container(self._new_reader())
+        return pictures.PyavCursor(container, self._video, size, 1 if cautious else self._threads)
 
     def _new_reader(self) -> BinaryIO:
         if self._bytes is None:

@@ -1,9 +1,10 @@
 """The decoder's process: answers `Decoder`'s calls until its pipe closes."""
 
+import pickle
 import signal
+import socket
 import sys
 from collections.abc import Mapping
-from multiprocessing.connection import Connection
 
 import cv2
 import numpy as np
@@ -28,7 +29,8 @@ _FRAMES_AT_ONCE = 64
 class Server:
     """Keeps the last file open, since the next clip is often another stretch of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
         self._opened: tuple[object, Recording | NumberedPictures] | None = None
 
     def contents(self, source: Source, *, cautious: bool) -> Contents:
@@ -62,7 +64,7 @@ class Server:
                 self._opened = identity, NumberedPictures(source.layers, source.file)
             else:
                 assert source.file
-                self._opened = identity, Recording(source.file)
+                self._opened = identity, Recording(source.file, self._threads)
         return self._opened[1]
 
 
@@ -102,12 +104,14 @@ def _shrink(image: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
-def serve(pipe: Connection) -> None:
+def serve(connection: socket.socket, threads: int) -> None:
     cv2.setNumThreads(1)
-    server = Server()
-    pipe.send("ready")
+    server, pipe = Server(threads), connection.makefile("rwb")
+    answer: object = "ready"
     while True:
-        method, arguments, cautious, deadline_seconds = pipe.recv()
+        pickle.dump(answer, pipe, protocol=5)
+        pipe.flush()
+        method, arguments, cautious, deadline_seconds = pickle.load(pipe)
         # If the parent is killed while a decoder hangs, the alarm still ends this process.
         signal.alarm(int(deadline_seconds) + 5)
         try:
@@ -117,8 +121,7 @@ def serve(pipe: Connection) -> None:
         except Exception as error:  # whatever a file provokes stays that file's failure
             answer = ClipError(f"cannot be decoded ({type(error).__name__}: {error})")
         signal.alarm(0)
-        pipe.send(answer)
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))

@@ -36,7 +36,7 @@ def run(corpus: str, *, out: str, store: str | None = None, settings: Settings) 
         plan = Plan.of(intake.clips, stored, settings)
         learner = Learner(settings, plan.classes, storage.join(out, "work", "fits"), cluster)
         with clock("train"):
-            fits = [learner.fit_streams(lesson) for lesson in plan.lessons]
+            fits = learner.fit_streams(plan.lessons)
         with clock("score"):
             # Each fold's streams score all the folds at one go. No label is looked at.
             folded = stored.take(np.flatnonzero(plan.answerer < len(fits) - 1))

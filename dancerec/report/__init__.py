@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dancerec import spreadsheet, storage
-from dancerec.config import load_settings
 from dancerec.corpus.clip import tidy
 from dancerec.errors import DancerecError
+from dancerec.job_files import load_settings
 from dancerec.report.pages import render
 
 _EVIDENCE = "report.json"

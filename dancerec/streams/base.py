@@ -1,7 +1,7 @@
 """What every stream is, and what it may ask of the cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -144,6 +144,9 @@ class Stream(ABC):
 
     @abstractmethod
     def fit(self, fitting: Fitting) -> Arrays: ...
+
+    def fit_all(self, fittings: Sequence[Fitting]) -> Iterator[Arrays]:
+        return map(self.fit, fittings)
 
     @abstractmethod
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer: ...

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,7 +14,7 @@ from dancerec import hardware
 from dancerec.config import TrainingSettings
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.streams.base import Fitting, Scorer, Scores, Stream
-from dancerec.streams.training import Training
+from dancerec.streams.training import Training, collate, run_in_turn
 
 Inputs = tuple[np.ndarray, ...]
 
@@ -45,18 +46,25 @@ class NetworkStream(Stream):
         return [self.version, self.settings.seed, self.training.model_dump(mode="json")]
 
     def fit(self, fitting: Fitting) -> Arrays:
-        training = Training(self, fitting.train, fitting.val, fitting.classes, fitting.scratch)
-        fitting.runners.train(
-            fitting.title, training.run, steps=training.steps, batch=self.training.batch_size
+        return next(self.fit_all([fitting]))
+
+    def fit_all(self, fittings: Sequence[Fitting]) -> Iterator[Arrays]:
+        """One team trains them all, since starting it costs as much as a small training."""
+        trainings = [Training(self, f.train, f.val, f.classes, f.scratch) for f in fittings]
+        fittings[0].runners.train(
+            fittings[0].title,
+            partial(run_in_turn, trainings),
+            steps=sum(training.steps for training in trainings),
+            batch=self.training.batch_size,
         )
-        return training.result()
+        return (training.result() for training in trainings)
 
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
         with torch.device("meta"):  # spares drawing weights that would be overwritten
             network = self.build(classes)
         tensors = {name: torch.tensor(state[name]) for name in network.state_dict()}
         network.load_state_dict(tensors, assign=True)
-        hardware.ready_for_inference(network.float(), device)
+        hardware.cast_once(hardware.ready_for_inference(network.float(), device), device)
         return lambda clips: Scores(self.score(network, device, clips))
 
     @torch.inference_mode()
@@ -76,9 +84,5 @@ class NetworkStream(Stream):
         outputs, remaining = [], examples()
         while batch := list(islice(remaining, _SCORING_BATCH)):
             with hardware.mixed_precision(device):
-                outputs.append(network(*self.collate(batch, device)).float().cpu())
+                outputs.append(network(*collate(batch, device)).float().cpu())
         return torch.stack([views.mean(0) for views in torch.cat(outputs).split(counts)]).numpy()
-
-    @staticmethod
-    def collate(examples: Sequence[Inputs], device: str) -> list[torch.Tensor]:
-        return [torch.from_numpy(np.stack(part)).to(device) for part in zip(*examples, strict=True)]

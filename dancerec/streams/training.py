@@ -1,11 +1,12 @@
 """The training loop that each worker of a team runs. The team's size never changes the recipe."""
 
+import gc
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from dancerec.streams.base import Examples, Team
 from dancerec.streams.batch_norm import share_batch_norm
 
 if TYPE_CHECKING:
-    from dancerec.streams.network import Inputs, NetworkStream
+    from dancerec.streams.network import NetworkStream
 
 _LOADING_THREADS = 8  # they mostly wait for storage, or decode outside the interpreter's lock
 _LARGE_PARAMETERS = 10_000_000
@@ -49,6 +50,13 @@ class Training:
     def steps(self) -> int:
         return self.steps_an_epoch * self.stream.training.epochs
 
+    @property
+    def is_done(self) -> bool:
+        if storage.stat(self._location("history")) is None:
+            return False
+        saved = safetensors.numpy.load(storage.read_bytes(self._location("history")))
+        return len(saved["history"]) == self.stream.training.epochs
+
     def result(self) -> Arrays:
         """The best epoch's weights, and a `history` of training loss, val loss and accuracy."""
         state: Arrays = {}
@@ -70,6 +78,9 @@ class Training:
         if team.size > 1:
             share_batch_norm(network)
             model = nn.parallel.DistributedDataParallel(network)
+        elif team.device.startswith("cuda"):
+            example = self._example(0, self._rng(0), team)
+            hardware.record_as_graph(network, collate([example] * settings.batch_size, team.device))
         scaler = torch.GradScaler(enabled=hardware.fast_dtype(team.device) == torch.float16)
         class_weights = torch.tensor(self._class_weights(), device=team.device)
         is_large = sum(p.numel() for p in network.parameters()) > _LARGE_PARAMETERS
@@ -134,7 +145,7 @@ class Training:
         settings = self.stream.training
         rate, decay = settings.learning_rate, settings.weight_decay
         if settings.optimizer == "sgd":
-            return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay)
+            return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay, fused=True)
         return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
 
     def batches(
@@ -142,26 +153,32 @@ class Training:
     ) -> Iterator[tuple[list[torch.Tensor], torch.Tensor]]:
         """This worker's inputs and labels for each step, loaded ahead of it."""
 
-        def example(epoch: int, step: int, place: int, index: int) -> "Inputs":
-            clip, rng = self.train.stored.load(index), self._rng(epoch, step, place)
-            return self.stream.example(clip, int(rng.integers(self.stream.views(clip))), rng)
-
         def collect() -> tuple[list[torch.Tensor], torch.Tensor]:
             examples, labels = ahead.popleft()
-            inputs = self.stream.collate([example.result() for example in examples], team.device)
-            return inputs, torch.from_numpy(labels).to(team.device)
+            inputs = collate([example.result() for example in examples], team.device)
+            return inputs, torch.from_numpy(labels).to(team.device, non_blocking=True)
 
-        ahead: deque[tuple[list[Future[Inputs]], np.ndarray]] = deque()
-        with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+        ahead: deque[tuple[list[Future[list[torch.Tensor]]], np.ndarray]] = deque()
+        with ThreadPoolExecutor(max(_LOADING_THREADS, torch.get_num_threads())) as pool:
             for epoch in epochs:
                 for step, batch in enumerate(self.clips_of(epoch)):
                     places = range(team.rank, len(batch), team.size)
-                    examples = [pool.submit(example, epoch, step, n, batch[n]) for n in places]
+                    examples = [
+                        pool.submit(self._example, batch[n], self._rng(epoch, step, n), team)
+                        for n in places
+                    ]
                     ahead.append((examples, self.train.labels[batch[places]]))
                     if len(ahead) > 2:
                         yield collect()
             while ahead:
                 yield collect()
+
+    def _example(self, index: int, rng: np.random.Generator, team: Team) -> list[torch.Tensor]:
+        clip = self.train.stored.load(index)
+        arrays = self.stream.example(clip, int(rng.integers(self.stream.views(clip))), rng)
+        parts = list(map(torch.from_numpy, arrays))
+        # From pinned memory, they travel while Python goes on.
+        return [part.pin_memory() for part in parts] if team.device.startswith("cuda") else parts
 
     def _validate(self, network: nn.Module, team: Team) -> tuple[float, float]:
         """Mean loss and accuracy, on a third of each validation clip's views."""
@@ -200,6 +217,8 @@ class Training:
                 for name, value in state.items()
             }
             write("checkpoint", weights | moments | curves)
+        else:
+            storage.remove(self._location("checkpoint"))
 
     def _restore(
         self, network: nn.Module, optimizer: torch.optim.Optimizer
@@ -217,6 +236,27 @@ class Training:
             room = torch.empty_like(parameter) if value.ndim else value.to(parameter.device)
             optimizer.state[parameter][name] = room.copy_(value)
         return history
+
+
+def run_in_turn(trainings: Sequence[Training], team: Team) -> None:
+    """Those that are not done yet. Their steps are reported as one count."""
+
+    def report(step: int, remark: str) -> None:
+        which = f"network {number + 1}/{len(trainings)}, " * (len(trainings) > 1)
+        team.report(sum(done.steps for done in trainings[:number]) + step, which + remark)
+
+    for number in range(len(trainings)):
+        if not trainings[number].is_done:
+            trainings[number].run(replace(team, report=report))
+            gc.collect()  # a network's cycles would keep its memory from the next one
+
+
+def collate(examples: Sequence[Sequence[Any]], device: str) -> list[torch.Tensor]:
+    """Each example's arrays or tensors -> the network's inputs."""
+    return [
+        torch.stack([torch.as_tensor(one).to(device, non_blocking=True) for one in part])
+        for part in zip(*examples, strict=True)
+    ]
 
 
 def best_epoch(history: Any) -> int:

@@ -1,0 +1,56 @@
+"""torchvision's RAFT, without the work that only its training needs."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dancerec import hardware
+
+_UPDATES = 12
+
+
+class Raft:
+    def __init__(self, weights: Path, device: str) -> None:
+        from torchvision.models.optical_flow import raft_large
+
+        network = raft_large()
+        network.load_state_dict(torch.load(weights, weights_only=True))
+        self._network: Any = hardware.ready_for_inference(network, device)
+        self._device = device
+
+    @torch.inference_mode()
+    def __call__(self, images: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """(frames - 1, height, width, 2) shifts from each image to its `later` one."""
+        height, width = images.shape[1:3]
+        # RAFT takes sides that are multiples of 8, and at least 128.
+        padding = (0, max(-width % 8, 128 - width), 0, max(-height % 8, 128 - height))
+        batch = torch.from_numpy(images).to(self._device).permute(0, 3, 1, 2) / 127.5 - 1
+        with torch.device(self._device):  # or each update waits for a grid made on the CPU
+            flow = self._estimate(torch.nn.functional.pad(batch, padding, "replicate"), later)
+        return flow[:, :, :height, :width].permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+    def _estimate(self, batch: torch.Tensor, later: np.ndarray) -> torch.Tensor:
+        """Each frame is encoded once for both its pairs, and only the last update is enlarged."""
+        from torchvision.models.optical_flow.raft import make_coords_grid, upsample_flow
+
+        network, half = self._network, hardware.half_on_gpu
+        with half(self._device):
+            maps = network.feature_encoder(batch).float().contiguous()
+            hidden, context = network.context_encoder(batch[:-1]).chunk(2, dim=1)
+        hidden, context = hidden.tanh(), context.relu()
+        # Coordinates stay in fp32, since half precision cannot hold their fractions of a pixel.
+        network.corr_block.build_pyramid(maps[:-1], maps[later])
+        grid = make_coords_grid(len(later), *maps.shape[2:], self._device)
+        flow = torch.zeros_like(grid)
+        for _ in range(_UPDATES):
+            matches = network.corr_block.index_pyramid(grid + flow)
+            with half(self._device):
+                inputs = (
+                    one.to(hidden.dtype, memory_format=torch.channels_last)
+                    for one in (matches, flow)
+                )
+                hidden, change = network.update_block(hidden, context, *inputs)
+            flow += change
+        return upsample_flow(flow, network.mask_predictor(hidden.float()).contiguous())
