@@ -47,6 +47,7 @@ def place(network: torch.nn.Module, device: str) -> torch.nn.Module:
 
 def ready_for_inference(network: torch.nn.Module, device: str) -> torch.nn.Module:
     """Folds each batch norm that follows a convolution into it, which spares a pass over memory."""
+    parent: Any
     for parent in list(network.eval().modules()):
         for (_, conv), (name, norm) in pairwise(list(parent.named_children())):
             if isinstance(conv, torch.nn.Conv2d) and "BatchNorm" in type(norm).__name__:

@@ -152,7 +152,7 @@ class Learner:
         return _Course([Lesson(train, train.none())], np.where(chosen, chosen.cumsum() - 1, -1))
 
     def _fit(self, name: str, stream: Stream, lessons: Sequence[Lesson]) -> list[list[str]]:
-        """For each lesson, where the fitted stream is kept, and then its held-out scores, if any."""
+        """For each lesson, the file of the fitted stream, and then any of held-out scores."""
         identities = [
             fingerprint(name, stream.recipe, self.classes, train.identity, val.identity)
             for train, val, *_ in lessons

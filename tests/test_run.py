@@ -12,7 +12,6 @@ import pytest
 from dancerec import ClipError, DancerecError, Recognizer, demo, spreadsheet
 from dancerec.job_files import load_settings
 from dancerec.media.encode import encode_mp4
-from dancerec.model import Model
 from tests import files
 from tests.browser import assert_quiet, find
 from tests.commands import dancerec, json_lines, rows

@@ -37,7 +37,7 @@ def measure(bench: Bench) -> None:
             "s to fit": fitted - started,
             "ms to answer a clip": 1000 * (time.perf_counter() - began) / _NEW_CLIPS,
             "% right": 100 * np.mean(answers.argmax(axis=1) == truth),
-            "% right by its best stream": 100 * (new.argmax(axis=2).T == truth).mean(axis=1).max(),
+            "% right by its best stream": 100 * (truth == new.argmax(axis=2).T).mean(axis=1).max(),
         }
         for name, value in figures.items():
             bench.sheet.note(f"fusion of {count:,} vectors in {classes} classes: {name}", value)

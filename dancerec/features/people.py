@@ -27,7 +27,7 @@ class PeopleFinder:
         self._look = Landmarker(blazepose, self._threads).look
 
     def follow(self, media: Frames, people: int) -> np.ndarray:
-        """(chunks, frames, people, 17, 6) joints as in a `Sighting`, and zero where there is none."""
+        """(chunks, frames, people, 17, 6) joints as in a `Sighting`; zero for nobody."""
         chunks, frames = media.seconds.shape
         joints = np.zeros((chunks, frames, people, JOINTS, 6), np.float32)
         middle = frames // 2

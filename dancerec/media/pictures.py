@@ -1,4 +1,4 @@
-"""Frames of a video stream, upright and as displayed: by decord, or by PyAV where it does better."""
+"""Frames of a video stream, upright and as displayed: by decord or by PyAV."""
 
 import io
 from collections.abc import Iterator
