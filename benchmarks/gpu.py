@@ -129,7 +129,7 @@ def training_on(clip: ClipFeatures, settings: Settings, folder: str) -> Training
     writer.commit()
     clips = np.arange(_STEPS * settings.vision.batch_size)
     train = Examples(Stored.find(["clip"] * len(clips), tables), clips % 16, clips)
-    return Training(Vision(settings), train, train.none(), 16, f"{folder}/checkpoints")
+    return Training(Vision(settings), train, train.none(), 16, folder="")
 
 
 def measure_training(sheet: Sheet, rounds: range, training: Training) -> None:
@@ -163,9 +163,9 @@ def busy(sheet: Sheet, work: str) -> Iterator[None]:
             yield
         finally:
             sampler.terminate()
-        samples = [int(line) for line in sampler.communicate()[0].split()]
-    # Each sample looks back a little, so the first ones show what came before.
-    sheet.note(f"% busy: {work}", statistics.mean(samples[len(samples) // 4 :]))
+        samples = [int(line) for line in sampler.communicate()[0].split() if line.isdigit()]
+    if samples:  # each looks back a little, so the first ones show what came before
+        sheet.note(f"% busy: {work}", statistics.mean(samples[len(samples) // 4 :]))
 
 
 if __name__ == "__main__":

@@ -133,7 +133,7 @@ class Model(Predictor):
         if description["format"] != FORMAT:
             raise DancerecError(
                 f"The model in {folder} has format {description['format']}, and this release "
-                f"reads {FORMAT}. Use the release that saved it, or a later one."
+                f"reads {FORMAT}. Use the release that saved it, or train it again."
             )
         for name in _files(description):
             if storage.stat(storage.join(folder, name)) is None:

@@ -81,13 +81,13 @@ def test_five_folds_share_five_fits_and_none_sees_its_test_clips(tmp_path):
 def test_no_network_goes_without_a_class_for_the_sake_of_sharing(tmp_path, monkeypatch):
     learnt = []
 
-    def fit(self, fitting):
-        learnt.append(set(fitting.train.labels))
-        return {"nothing": np.zeros(1)}
+    def fit_all(self, fittings):
+        learnt.extend(set(fitting.train.labels) for fitting in fittings)
+        return [{"nothing": np.zeros(1)} for _ in fittings]
 
-    monkeypatch.setattr(Audio, "fit", fit)
+    monkeypatch.setattr(Audio, "fit_all", fit_all)
     clips = replace(tones(tmp_path, 12), labels=np.arange(12) // 3)
     settings = Settings(streams="audio", cross_validate=5)
-    for lesson in cross_validation(clips, settings)[0]:
-        Learner(settings, list("abcd"), f"{tmp_path}/fits", runners=None).fit_streams([lesson])
+    lessons, _ = cross_validation(clips, settings)
+    Learner(settings, list("abcd"), f"{tmp_path}/fits", runners=None).fit_streams(lessons)
     assert {len(classes) for classes in learnt} == {4}

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torchvision.models.optical_flow import raft_large
 
-from dancerec import hardware
+from dancerec import hardware, speedups
 from dancerec.config import Settings
 from dancerec.features.raft import Raft
 from dancerec.features.rcnn import Rcnn, published_network
@@ -117,7 +117,7 @@ def test_a_graph_trains_as_eager_code_does_and_resumes(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         trained(tmp_path, "graph", "cuda", stop_after=25)
     _, graphed = trained(tmp_path, "graph", "cuda")
-    monkeypatch.setattr(hardware, "record_as_graph", lambda network, inputs: None)
+    monkeypatch.setattr(speedups, "record_as_graph", lambda network, inputs: None)
     _, eager = trained(tmp_path, "eager", "cuda")
     np.testing.assert_allclose(graphed["history"][:, 0], eager["history"][:, 0], atol=0.02)
     counter = "layers.1.num_batches_tracked"

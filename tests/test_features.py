@@ -1,11 +1,12 @@
 import cv2
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 from dancerec import weights
 from dancerec.config import Settings
 from dancerec.errors import ClipError, DancerecError
-from dancerec.features import make_features
+from dancerec.features import blazepose, make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.flow import colour
 from dancerec.features.frames import decompress
@@ -95,6 +96,20 @@ def test_three_real_dancers_are_found_upright_and_apart(data):
     assert (hips[:, 1] < ankles[:, 1] - 0.15).all()
     assert np.diff(np.sort(hips[:, 0])).min() > 0.1
     assert 0.02 < draw_skeletons(people, 96, 96).any(axis=2).mean() < 0.4
+
+
+def test_pruning_blazepose_changes_none_of_its_joints():
+    published = weights.fetch("blazepose.tflite").read_bytes()
+    patch, answers = np.random.default_rng(0).random((1, 256, 256, 3), np.float32), []
+    for model in (published, blazepose.prune(published)):
+        interpreter = Interpreter(model_content=model)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], patch)
+        interpreter.invoke()
+        outputs = interpreter.get_output_details()
+        answers.append({one["name"]: interpreter.get_tensor(one["index"]) for one in outputs})
+    assert (len(answers[0]), len(answers[1])) == (5, 3)
+    np.testing.assert_equal(answers[1], {name: answers[0][name] for name in answers[1]})
 
 
 def test_a_crowded_720p_clip_takes_under_a_megabyte(data, tmp_path):

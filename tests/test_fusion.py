@@ -15,9 +15,9 @@ def here(title, judge, trials):
     return list(map(judge, trials))
 
 
-def fuse(scores, labels, groups=None):
+def fuse(scores, labels, groups=None, candidates=15):
     groups = np.arange(len(labels)) if groups is None else groups
-    settings = Settings().changed({"search.candidates": 15})
+    settings = Settings().changed({"search.candidates": candidates})
     return fit_fusion(scores, labels, partition.folds(labels, groups, 10, seed=0), settings, here)
 
 
@@ -162,3 +162,12 @@ def test_racing_finds_about_as_good_an_svm_as_trying_every_fold():
     assert len(finishers) == 10
     assert finishers.items() <= whole.items()
     assert max(finishers.values()) >= max(whole.values()) - 0.02
+
+
+def test_many_classes_get_a_shorter_search_and_a_fusion_that_still_gains():
+    labels, unseen = np.arange(480) % 120, np.arange(1200) % 120
+    fusion, summary = fuse(noisy_scores(labels, [2.5, 2.5], 0), labels, candidates=30)
+    assert summary["candidates"] == 5
+    scores = noisy_scores(unseen, [2.5, 2.5], 1)
+    right = answers(fusion, scores)["model"].argmax(axis=1) == unseen
+    assert right.mean() > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.2

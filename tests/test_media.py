@@ -132,10 +132,11 @@ def with_spare_frames(request, tmp_path_factory):
     return storage.stat(str(path)), np.stack(frames)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
 @given(reads=st.lists(st.sets(st.integers(0, 119), min_size=1, max_size=12), max_size=4))
-def test_skipping_frames_changes_none_of_the_others(reads, with_spare_frames):
+def test_skipping_frames_changes_none_of_the_others(reads, threads, with_spare_frames):
     file, everything = with_spare_frames
-    opened = recording.Recording(file)
+    opened = recording.Recording(file, threads)
     for indices in map(np.array, map(sorted, reads)):
         for wanted in (indices, np.minimum(indices[-1] + np.arange(1, 3), 119)):
             frames = opened.frames("rgb", wanted, (files.WIDTH, files.HEIGHT), cautious=False)

@@ -10,7 +10,7 @@ from dancerec.features.frames import compress, pack
 from dancerec.job_files import load_settings
 from dancerec.streams.audio import Audio, Bbnn
 from dancerec.streams.base import Team
-from dancerec.streams.training import Training, best_epoch
+from dancerec.streams.training import Training, best_epoch, run_in_turn
 from dancerec.streams.vision import Vision
 from tests.examples import stored_examples, tones
 
@@ -96,6 +96,25 @@ def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path):
     assert steps == [1, 2, 3, 3, 4, 5, 6]
     torch.testing.assert_close(resumed.state_dict(), whole.run(Team()).state_dict())
     np.testing.assert_allclose(broken.result()["history"], whole.result()["history"], rtol=1e-4)
+
+
+def test_a_team_that_starts_again_skips_the_networks_that_it_has_finished(tmp_path):
+    short = {"epochs": 2, "min_steps": 0, "seconds": 1, "crop_seconds": 0.5}
+    stream, train = Audio(Settings().changed({"audio": short})), tones(tmp_path, 16)
+    trainings = [Training(stream, train, train.none(), 2, str(tmp_path / name)) for name in "ab"]
+    steps = []
+
+    def die_in_the_last_epoch(step, remark):
+        steps.append(step)
+        if len(steps) == 7:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_in_turn(trainings, Team(report=die_in_the_last_epoch))
+    run_in_turn(trainings, Team(report=die_in_the_last_epoch))
+    assert steps == [1, 2, 3, 4, 5, 6, 7, 7, 8]
+    np.testing.assert_allclose(*(one.result()["history"] for one in trainings), rtol=1e-4)
+    assert not list(tmp_path.glob("*/checkpoint*"))
 
 
 def test_the_best_epoch_is_chosen_on_validation_clips():

@@ -1,14 +1,17 @@
 """Three ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds a step."""
 
+import gc
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
 from dancerec import hardware
 from dancerec.streams.base import Team
@@ -36,7 +39,8 @@ def our_loop(training: Training, team: Team, watch: Watch | None = None) -> floa
             raise _Stop
 
     try:
-        training.run(replace(team, report=report))
+        with tempfile.TemporaryDirectory() as checkpoints:
+            replace(training, folder=checkpoints).run(replace(team, report=report))
     except _Stop:
         return (ends[1] - ends[0]) / steps
     raise ValueError("The training must have two epochs.")
@@ -67,18 +71,20 @@ def plain_loop(training: Training, device: str, loaders: int, watch: Watch | Non
     options = {"momentum": 0.9} if settings.optimizer == "sgd" else {}
     optimizer = optimiser(stream.prepare(network), settings.learning_rate, **options)
     network.to(device).train()
-    options = {"persistent_workers": True, "multiprocessing_context": "fork"} if loaders else {}
-    loader: Any = DataLoader(
-        _Chunks(training),
+    gc.collect()  # or the loaders inherit what CUDA has yet to free
+    clips = _Chunks(training)
+    loader = DataLoader(
+        clips,
         settings.batch_size,
-        shuffle=True,
+        sampler=RandomSampler(clips, num_samples=10**6),  # so that it never starts cold again
         num_workers=loaders,
         pin_memory=device == "cuda",
-        **options,
+        multiprocessing_context="fork" if loaders else None,
     )
+    batches: Iterator[Any] = iter(loader)
     if not loaders:
-        chunks, labels = next(iter(loader))
-        loader = [([chunk.to(device) for chunk in chunks], labels.to(device))] * len(loader)
+        chunks, labels = next(batches)
+        batches = repeat(([chunk.to(device) for chunk in chunks], labels.to(device)))
 
     def step(chunks: list[torch.Tensor], labels: torch.Tensor) -> None:
         # The network takes channels last. These views of channels-first memory undo that.
@@ -87,14 +93,13 @@ def plain_loop(training: Training, device: str, loaders: int, watch: Watch | Non
         torch.nn.functional.cross_entropy(logits, labels.to(device)).backward()
         optimizer.step()
 
-    for number, batch in enumerate(loader):
-        if number < 2:
-            step(*batch)
+    for batch in islice(batches, max(loaders, 2)):
+        step(*batch)
     with watch or nullcontext():
         started = _now(device)
-        for batch in loader:
+        for batch in islice(batches, training.steps_an_epoch):
             step(*batch)
-        return (_now(device) - started) / len(loader)
+        return (_now(device) - started) / training.steps_an_epoch
 
 
 class _Chunks(torch.utils.data.Dataset):

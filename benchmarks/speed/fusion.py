@@ -13,7 +13,7 @@ from dancerec.fusion import fit_fusion
 
 _SIZES = {10_000: 400, 100_000: 700}  # vectors -> classes
 _SKILLS = (2.5, 1.0, 0.5, 1.5, 3.0)
-_NEW_CLIPS, _CLIPS_AT_ONCE = 500, 5
+_NEW_CLIPS, _CLIPS_AT_ONCE = 300, 5
 
 
 def measure(bench: Bench) -> None:

@@ -18,7 +18,7 @@ from dancerec.fusion.search import search_svms
 from dancerec.svm import Candidate, max_iterations
 
 _VECTORS, _CLASSES = 1105, 16
-_LINE = Line("the 500 by 10 search", "scikit-learn's RandomizedSearchCV", 2, "s")
+_LINE = Line("the 500 by 10 search, racing", "scikit-learn's RandomizedSearchCV", 2, "s")
 
 
 def measure(bench: Bench) -> None:

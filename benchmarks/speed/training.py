@@ -57,4 +57,4 @@ def _training(bench: Bench) -> Training:
     clips = np.arange(_STEPS * stream.training.batch_size) % len(sources)
     stored = Stored.find([sources[n].key for n in clips], store.tables(features))
     train = Examples(stored, clips % 2, clips)
-    return Training(stream, train, train.none(), 2, str(bench.folder()))
+    return Training(stream, train, train.none(), 2, folder="")

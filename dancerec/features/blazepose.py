@@ -41,7 +41,7 @@ class Landmarker:
         from ai_edge_litert.interpreter import Interpreter
 
         self._idle: SimpleQueue[Any] = SimpleQueue()
-        pruned = _pruned(model.read_bytes())
+        pruned = prune(model.read_bytes())
         with redirected(STDERR, to=os.devnull):  # LiteRT announces itself there, from C++
             for _ in range(threads):
                 interpreter = Interpreter(model_content=pruned, num_threads=1)
@@ -82,7 +82,7 @@ class Landmarker:
             self._idle.put(interpreter)
 
 
-def _pruned(published: bytes) -> bytes:
+def prune(published: bytes) -> bytes:
     """The model without its silhouette and heat maps, which take a quarter of its time."""
     import flatbuffers
     from ai_edge_litert.schema_py_generated import ModelT

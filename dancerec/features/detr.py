@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import torch
 
-from dancerec import hardware
+from dancerec import hardware, speedups
 from dancerec.features.pretrained import imagenet_batch, quiet_transformers
 
 _PERSON = 1  # among COCO's classes
@@ -18,7 +18,7 @@ class PersonDetector:
     def __init__(self, folder: Path, size: int, device: str) -> None:
         detr = quiet_transformers().DetrForObjectDetection
         network = detr.from_pretrained(folder, local_files_only=True)
-        self._network = hardware.cast_once(hardware.ready_for_inference(network, device), device)
+        self._network = speedups.cast_once(speedups.ready_for_inference(network, device), device)
         self._size = size
         self._device = device
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dancerec import hardware, weights
+from dancerec import hardware, speedups, weights
 from dancerec.config import EmbeddingSettings
 from dancerec.features.base import Arrays, Feature, join, on_screen
 from dancerec.features.pretrained import imagenet_batch, quiet_transformers
@@ -26,7 +26,7 @@ class Embedding(Feature):
     def load_models(self) -> Any:
         folder = weights.fetch(self.weights[0])
         network = quiet_transformers().XCLIPModel.from_pretrained(folder, local_files_only=True)
-        hardware.cast_once(network.vision_model, self.device)
+        speedups.cast_once(network.vision_model, self.device)
         return network.eval().to(self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:

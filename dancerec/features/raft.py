@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dancerec import hardware
+from dancerec import hardware, speedups
 
 _UPDATES = 12
 
@@ -17,7 +17,7 @@ class Raft:
 
         network = raft_large()
         network.load_state_dict(torch.load(weights, weights_only=True))
-        self._network: Any = hardware.ready_for_inference(network, device)
+        self._network: Any = speedups.ready_for_inference(network, device)
         self._device = device
 
     @torch.inference_mode()

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map
 
-from dancerec import hardware
+from dancerec import hardware, speedups
 
 _HEAT_MAP_PIXELS = 224  # enlarged from 56, for finer joints
 
@@ -36,7 +36,7 @@ class Rcnn:
     def __init__(self, network: Any, device: str) -> None:
         self._network, self._device = network, device
         heads = network.roi_heads
-        hardware.ready_for_inference(network, device)
+        speedups.ready_for_inference(network, device)
         network.backbone = _Halved(network.backbone, device)
         network.rpn.head = _Halved(network.rpn.head, device)
         heads.box_head = _Halved(heads.box_head, device)

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from dancerec.config import Settings
-from dancerec.fusion.search import Search, search_svms
+from dancerec.fusion.search import MANY_CLASSES, Search, heats, search_svms
 from dancerec.fusion.weighing import Weighing, evidence, present
 from dancerec.partition import Fold
-from dancerec.svm import Svm, cross_validate
+from dancerec.svm import Candidate, Svm, cross_validate
 
 log = logging.getLogger(__name__)
 
@@ -82,15 +82,17 @@ def fit_fusion(
     inputs, classes = vectors(scores), scores.shape[2]
     tried = search_svms(inputs, labels, folds, settings.search, settings.seed, search)
     best = max(tried, key=lambda candidate: tried[candidate] or 0)
-    svm, _ = Svm.fit(best, inputs, labels, folds, classes)
+    # With many classes each fold is costly, and the sharpness is set on few clips anyway.
+    calibrating = heats(folds) if classes > MANY_CLASSES else folds
+    svm, _ = Svm.fit(best, inputs, labels, calibrating, classes)
     weighing = Weighing.fit(scores, labels)
 
     method = settings.fusion.method
     if method == "auto":
-        svm_right = cross_validate(best.C, best.similarity(inputs, inputs), labels, folds) == labels
-        gains = svm_right * 1.0 - (weighing.probabilities(scores).argmax(axis=1) == labels)
-        # Luck alone puts the best of hundreds of candidates about two standard errors ahead.
-        method = "svm" if gains.mean() > 3 * gains.std() / len(gains) ** 0.5 else "weighted"
+        right = weighing.probabilities(scores).argmax(axis=1) == labels
+        leads = (tried[best] or 0) > right.mean()
+        wins = leads and _is_clearly_better(best, inputs, labels, folds, right)
+        method = "svm" if wins else "weighted"
     summary = {
         "candidates": len(tried),
         "folds": len(folds),
@@ -99,6 +101,19 @@ def fit_fusion(
         "tried": [c._asdict() | {"accuracy": a} for c, a in tried.items() if a is not None],
     }
     return Fusion(method, weighing, svm, _skills(scores, labels)), summary
+
+
+def _is_clearly_better(
+    svm: Candidate,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    rival_right: np.ndarray,
+) -> bool:
+    right = cross_validate(svm.C, svm.similarity(inputs, inputs), labels, folds) == labels
+    gains = right * 1.0 - rival_right
+    # Luck alone puts the best of hundreds of candidates about two standard errors ahead.
+    return bool(gains.mean() > 3 * gains.std() / len(gains) ** 0.5)
 
 
 def _skills(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class Recording:
             digest=self._digest(file.size),
             width=self._video.width if self._video else 0,
             height=self._video.height if self._video else 0,
-            frame_seconds=np.unique(seen.starts) - self._origin,
+            frame_seconds=(self._video.frame_starts if self._video else np.empty(0)) - self._origin,
             layers=("rgb",) if self._video else (),
         )
 

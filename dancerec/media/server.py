@@ -1,5 +1,6 @@
 """The decoder's process: answers `Decoder`'s calls until its pipe closes."""
 
+import gc
 import pickle
 import signal
 import socket
@@ -108,9 +109,11 @@ def serve(connection: socket.socket, threads: int) -> None:
     cv2.setNumThreads(1)
     server, pipe = Server(threads), connection.makefile("rwb")
     answer: object = "ready"
+    gc.freeze()
     while True:
         pickle.dump(answer, pipe, protocol=5)
         pipe.flush()
+        gc.collect()  # PyAV's cycles hold a finished file's bytes, frames and threads
         method, arguments, cautious, deadline_seconds = pickle.load(pipe)
         # If the parent is killed while a decoder hangs, the alarm still ends this process.
         signal.alarm(int(deadline_seconds) + 5)

@@ -18,6 +18,7 @@ from dancerec.fusion.weighing import evidence
 from dancerec.model import Model
 from dancerec.store import Stored
 from dancerec.streams.base import RESULT
+from dancerec.streams.network import NetworkStream
 from dancerec.streams.panel import read_arrays
 from dancerec.verdicts import Judged
 
@@ -62,7 +63,7 @@ def gather(
         "curves": {
             name: [read_arrays(member)["history"].round(4).tolist() for member in members]
             for name, members in model.panel.members.items()
-            if not model.panel.streams[name].max_clips
+            if isinstance(model.panel.streams[name], NetworkStream)
         },
     }
 

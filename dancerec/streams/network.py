@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dancerec import hardware
+from dancerec import hardware, speedups
 from dancerec.config import TrainingSettings
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.streams.base import Fitting, Scorer, Scores, Stream
@@ -64,7 +64,7 @@ class NetworkStream(Stream):
             network = self.build(classes)
         tensors = {name: torch.tensor(state[name]) for name in network.state_dict()}
         network.load_state_dict(tensors, assign=True)
-        hardware.cast_once(hardware.ready_for_inference(network.float(), device), device)
+        speedups.cast_once(speedups.ready_for_inference(network.float(), device), device)
         return lambda clips: Scores(self.score(network, device, clips))
 
     @torch.inference_mode()

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from dancerec import hardware, storage
+from dancerec import hardware, speedups, storage
 from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays
 from dancerec.streams.base import Examples, Team
@@ -70,7 +70,7 @@ class Training:
         torch.manual_seed(self.stream.settings.seed)
         network = self.stream.build(self.classes)
         groups = self.stream.prepare(network)
-        hardware.place(network, team.device)
+        speedups.place(network, team.device)
         optimizer = self._optimizer(groups)
         peak_rates = [group["lr"] for group in optimizer.param_groups]
         history = self._restore(network, optimizer)
@@ -80,7 +80,7 @@ class Training:
             model = nn.parallel.DistributedDataParallel(network)
         elif team.device.startswith("cuda"):
             example = self._example(0, self._rng(0), team)
-            hardware.record_as_graph(network, collate([example] * settings.batch_size, team.device))
+            speedups.record_as_graph(network, collate([example] * settings.batch_size, team.device))
         scaler = torch.GradScaler(enabled=hardware.fast_dtype(team.device) == torch.float16)
         class_weights = torch.tensor(self._class_weights(), device=team.device)
         is_large = sum(p.numel() for p in network.parameters()) > _LARGE_PARAMETERS
@@ -144,8 +144,8 @@ class Training:
     def _optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         settings = self.stream.training
         rate, decay = settings.learning_rate, settings.weight_decay
-        if settings.optimizer == "sgd":
-            return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay, fused=True)
+        if settings.optimizer == "sgd":  # fused, it keeps garbage from a first step that fp16 skips
+            return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay)
         return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
 
     def batches(
@@ -245,10 +245,11 @@ def run_in_turn(trainings: Sequence[Training], team: Team) -> None:
         which = f"network {number + 1}/{len(trainings)}, " * (len(trainings) > 1)
         team.report(sum(done.steps for done in trainings[:number]) + step, which + remark)
 
-    for number in range(len(trainings)):
-        if not trainings[number].is_done:
-            trainings[number].run(replace(team, report=report))
-            gc.collect()  # a network's cycles would keep its memory from the next one
+    # The first worker decides for all, since a shared folder may show each another moment.
+    due = [int(team.rank == 0 and not training.is_done) for training in trainings]
+    for number in _sum_over(team, torch.tensor(due, device=team.device)).nonzero()[:, 0].tolist():
+        trainings[number].run(replace(team, report=report))
+        gc.collect()  # a network's cycles would keep its memory from the next one
 
 
 def collate(examples: Sequence[Sequence[Any]], device: str) -> list[torch.Tensor]:
