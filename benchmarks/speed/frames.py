@@ -22,7 +22,7 @@ def measure(bench: Bench) -> None:
         print("Skipping frames: there is no --video2dataset")
         return
     for _ in bench.rounds:
-        theirs = pace(bench, partial(_video2dataset, bench), repeats=2)
+        theirs = pace(bench, partial(_video2dataset, bench), repeats=1)
         bench.sheet.note("start-up of video2dataset, s", theirs.start_up)
         for line, changes in _LINES.items():
             features = make_features(["frames"], Settings().changed(changes))

@@ -22,30 +22,39 @@ _LINE = Line("the 500 by 10 search, racing", "scikit-learn's RandomizedSearchCV"
 
 
 def measure(bench: Bench) -> None:
+    """Ours runs whole in each round. The rival takes minutes, so each round runs a share of it."""
     settings, labels = SearchSettings(), np.arange(_VECTORS) % _CLASSES
-    for seed in bench.rounds:
-        vectors = made_up_scores(labels, _CLASSES, (2.0, 1.5), seed).reshape(_VECTORS, -1)
-        folds = partition.folds(labels, np.arange(_VECTORS), settings.folds, seed=seed)
-        with bench.cluster() as cluster:
-            started = time.perf_counter()
-            tried = search_svms(vectors, labels, folds, settings, seed, partial(cluster.search, ""))
-            ours = time.perf_counter() - started
-        rival = RandomizedSearchCV(
+    vectors = made_up_scores(labels, _CLASSES, (2.0, 1.5), seed=0).reshape(_VECTORS, -1)
+    folds = partition.folds(labels, np.arange(_VECTORS), settings.folds, seed=0)
+    scores: dict[Candidate, float] = {}
+
+    def rival(candidates: list[Candidate]) -> None:
+        grid = [{name: [value] for name, value in _parameters(one).items()} for one in candidates]
+        search = RandomizedSearchCV(
             SVC(max_iter=max_iterations(_VECTORS)),
-            [{name: [value] for name, value in _parameters(one).items()} for one in tried],
-            n_iter=len(tried),
+            grid,
+            n_iter=len(grid),
             cv=[tuple(map(np.flatnonzero, fold)) for fold in folds],
             n_jobs=CORES,
             refit=False,
         )
         with warnings.catch_warnings(action="ignore"):
-            theirs = seconds(rival.fit, vectors, labels)
-        get_reusable_executor().shutdown()
+            results = search.fit(vectors, labels).cv_results_
+        for one in candidates:
+            scores[one] = results["mean_test_score"][results["params"].index(_parameters(one))]
+
+    for number in bench.rounds:
+        with bench.cluster() as cluster:
+            started = time.perf_counter()
+            tried = search_svms(vectors, labels, folds, settings, 0, partial(cluster.search, ""))
+            ours = time.perf_counter() - started
+        share = list(tried)[number :: len(bench.rounds)]
+        rival(share[:1])  # starts its processes
+        theirs = seconds(rival, share) * len(tried) / len(share)
         bench.sheet.compare(_LINE, ours=ours, theirs=theirs)
-        results, winner = rival.cv_results_, max(tried, key=lambda one: tried[one] or 0)
-        score = results["mean_test_score"][results["params"].index(_parameters(winner))]
-        behind = 100 * (rival.best_score_ - score)
-        bench.sheet.note("points that our winner is behind scikit-learn's (target 0.5)", behind)
+    get_reusable_executor().shutdown()
+    behind = 100 * (max(scores.values()) - scores[max(tried, key=lambda one: tried[one] or 0)])
+    bench.sheet.note("points that our winner is behind scikit-learn's (target 0.5)", behind)
 
 
 def _parameters(candidate: Candidate) -> dict[str, object]:

@@ -19,7 +19,7 @@ from dancerec.streams.base import Examples, Team
 from dancerec.streams.training import Training
 from dancerec.streams.vision import Vision
 
-_STEPS = 4
+_STEPS = 3
 _WORK, _UNIT = "an epoch of `vision`", "s a step"
 
 
