@@ -16,6 +16,7 @@ _PIXELS = 224
 
 
 class Embedding(Feature):
+    version = 2
     weights = ("xclip-base-patch32",)
     wants_gpu = True
 

@@ -14,6 +14,8 @@ DRAWING_QUALITY = 85
 class Pictures(ChunkFeature):
     """A feature whose arrays come from `pack`."""
 
+    version = 2
+
     def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
         seconds = np.concatenate([piece["seconds"] for piece in pieces])
         chunks = [_files(piece, n) for piece in pieces for n in range(len(piece["seconds"]))]

@@ -15,6 +15,8 @@ _LONGEST_STEP_SECONDS = 1
 
 
 class DenseTrajectories(Feature):
+    version = 2
+
     def __init__(self, settings: TrajectorySettings) -> None:
         super().__init__(settings)
         self.settings = settings
