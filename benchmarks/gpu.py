@@ -140,7 +140,7 @@ def measure_training(sheet: Sheet, rounds: range, training: Training) -> None:
             partial(epochs.plain_loop, training, "cuda", cores),
         ),
         "the three-stream step, on a batch in memory": (
-            partial(epochs.our_step, training, team),
+            partial(epochs.our_step, training, "cuda"),
             partial(epochs.plain_loop, training, "cuda", 0),
         ),
     }

@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -23,13 +23,7 @@ def fast_dtype(device: str) -> torch.dtype:
 
 def mixed_precision(device: str) -> AbstractContextManager[Any]:
     dtype, kind = fast_dtype(device), torch.device(device).type
-    # A cached copy of the weights would go stale in a CUDA graph.
-    return torch.autocast(kind, dtype, enabled=dtype != torch.float32, cache_enabled=False)
-
-
-def half_on_gpu(device: str) -> AbstractContextManager[Any]:
-    """For networks that measure positions, which bf16's eight bits are too coarse for."""
-    return torch.autocast("cuda", torch.float16) if device.startswith("cuda") else nullcontext()
+    return torch.autocast(kind, dtype, enabled=dtype != torch.float32)
 
 
 def keep_freed_memory() -> None:

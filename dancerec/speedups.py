@@ -1,12 +1,11 @@
 """Changes to a network that make it quicker and leave its answers as they were."""
 
-import gc
 from itertools import pairwise
 from typing import Any
 
 import torch
 
-from dancerec.hardware import fast_dtype, mixed_precision
+from dancerec.hardware import fast_dtype
 
 
 def place(network: torch.nn.Module, device: str) -> torch.nn.Module:
@@ -33,13 +32,3 @@ def cast_once(network: torch.nn.Module, device: str) -> torch.nn.Module:
         if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
             module.to(fast_dtype(device))
     return network
-
-
-def record_as_graph(network: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
-    """Makes each training pass one launch. A GPU otherwise waits on Python for thousands."""
-    gc.collect()  # an earlier graph must not be freed while this one is recorded
-    statistics = [buffer.clone() for buffer in network.buffers()]
-    with mixed_precision(str(inputs[0].device)):
-        torch.cuda.make_graphed_callables(network.train(), tuple(inputs))
-    for buffer, before in zip(network.buffers(), statistics, strict=True):
-        buffer.copy_(before)  # batch norm has learnt from the rehearsals

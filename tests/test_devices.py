@@ -1,14 +1,12 @@
 """The tuned networks give what the plain ones give: on the CPU, and on a GPU if there is one."""
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 import pytest
 import torch
 from torchvision.models.optical_flow import raft_large
 
-from dancerec import hardware, speedups
+from dancerec import hardware
 from dancerec.config import Settings
 from dancerec.features.raft import Raft
 from dancerec.features.rcnn import Rcnn, published_network
@@ -85,21 +83,17 @@ def test_a_picture_with_nobody_in_it_gives_no_joints(folder):
     assert [one.shape for one in Rcnn(network, "cpu")(pictures(2, 96, 96))] == [(0, 17, 3)] * 2
 
 
-def trained(tmp_path, name, device, stop_after=None):
-    def report(step, remark):
-        if step == stop_after:
-            raise KeyboardInterrupt
-
+def trained(tmp_path, device):
     settings = {"epochs": 4, "min_steps": 40, "seconds": 1, "crop_seconds": 1, "batch_size": 4}
     stream, clips = Audio(Settings().changed({"audio": settings})), tones(tmp_path, 8)
-    training = Training(stream, clips, tones(tmp_path, 4, "val"), 2, str(tmp_path / name))
-    training.run(replace(Team(), device=device, report=report))
+    training = Training(stream, clips, tones(tmp_path, 4, "val"), 2, str(tmp_path / "fit"))
+    training.run(Team(device=device))
     return stream, training.result()
 
 
 @on_each_device
 def test_a_scorer_gives_the_trained_network_s_logits(device, tmp_path):
-    stream, state = trained(tmp_path, "fit", device)
+    stream, state = trained(tmp_path, device)
     plain, new = stream.build(2).eval(), tones(tmp_path, 4, "new clips")
     plain.load_state_dict({name: torch.tensor(state[name]) for name in plain.state_dict()})
     clips = [new.stored.load(n) for n in range(4)]
@@ -110,15 +104,3 @@ def test_a_scorer_gives_the_trained_network_s_logits(device, tmp_path):
         expected = [plain(torch.from_numpy(np.stack(own))).mean(0) for own in views]
     exact = hardware.fast_dtype(device) == torch.float32
     np.testing.assert_allclose(logits, expected, atol=1e-3 if exact else 0.15)
-
-
-@needs_gpu
-def test_a_graph_trains_as_eager_code_does_and_resumes(tmp_path, monkeypatch):
-    with pytest.raises(KeyboardInterrupt):
-        trained(tmp_path, "graph", "cuda", stop_after=25)
-    _, graphed = trained(tmp_path, "graph", "cuda")
-    monkeypatch.setattr(speedups, "record_as_graph", lambda network, inputs: None)
-    _, eager = trained(tmp_path, "eager", "cuda")
-    np.testing.assert_allclose(graphed["history"][:, 0], eager["history"][:, 0], atol=0.02)
-    counter = "layers.1.num_batches_tracked"
-    assert graphed[counter] % 10 == 0  # whole epochs, and no rehearsal

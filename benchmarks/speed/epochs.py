@@ -55,9 +55,9 @@ class _InMemory(Training):
             yield batch
 
 
-def our_step(training: Training, team: Team, watch: Watch | None = None) -> float:
+def our_step(training: Training, device: str, watch: Watch | None = None) -> float:
     hardware.keep_freed_memory()
-    return our_loop(_InMemory(**vars(training)), team, watch)
+    return our_loop(_InMemory(**vars(training)), Team(device=device), watch)
 
 
 def plain_loop(training: Training, device: str, loaders: int, watch: Watch | None = None) -> float:

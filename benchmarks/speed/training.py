@@ -37,7 +37,7 @@ def measure(bench: Bench) -> None:
         bench.sheet.note("start-up of training's worker, s", whole - 2 * _STEPS * ours)
         for line, *rival in (
             (plain, epochs.plain_loop, training, "cpu", CORES),
-            (in_memory, epochs.our_step, training, Team()),
+            (in_memory, epochs.our_step, training, "cpu"),
         ):
             with new_process() as process:
                 process.submit(torch.set_num_threads, CORES).result()

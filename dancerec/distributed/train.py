@@ -60,7 +60,11 @@ def _fit(loop: Loop, workers: Workers, needs: Needs, news: Queue, run_folder: st
             use_gpu=bool(workers.gpus),
             resources_per_worker={"CPU": workers.cpus} | ({"GPU": 1} if workers.gpus else {}),
         ),
-        run_config=ray.train.RunConfig(**ray_storage(run_folder)),
+        run_config=ray.train.RunConfig(
+            # The loop runs in a thread, and `keep_freed_memory` reaches only the first arena.
+            worker_runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
+            **ray_storage(run_folder),
+        ),
     )
     with _interruptible():
         trainer.fit()
@@ -120,7 +124,7 @@ class _Listener:
     def _listen(self) -> None:
         while not self._finished.is_set():
             with suppress(Empty):
-                match self.news.get(timeout=0.3):
+                match self.news.get(timeout=1):
                     case DancerecError() as fault:
                         self.fault = fault
                     case (step, remark):

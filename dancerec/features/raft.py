@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dancerec import hardware, speedups
+from dancerec import speedups
 
 _UPDATES = 12
 
@@ -35,22 +35,16 @@ class Raft:
         """Each frame is encoded once for both its pairs, and only the last update is enlarged."""
         from torchvision.models.optical_flow.raft import make_coords_grid, upsample_flow
 
-        network, half = self._network, hardware.half_on_gpu
-        with half(self._device):
-            maps = network.feature_encoder(batch).float().contiguous()
-            hidden, context = network.context_encoder(batch[:-1]).chunk(2, dim=1)
+        # In fp32: half precision cannot hold a fraction of a pixel at these coordinates.
+        network = self._network
+        maps = network.feature_encoder(batch).contiguous()
+        hidden, context = network.context_encoder(batch[:-1]).chunk(2, dim=1)
         hidden, context = hidden.tanh(), context.relu()
-        # Coordinates stay in fp32, since half precision cannot hold their fractions of a pixel.
         network.corr_block.build_pyramid(maps[:-1], maps[later])
         grid = make_coords_grid(len(later), *maps.shape[2:], self._device)
         flow = torch.zeros_like(grid)
         for _ in range(_UPDATES):
             matches = network.corr_block.index_pyramid(grid + flow)
-            with half(self._device):
-                inputs = (
-                    one.to(hidden.dtype, memory_format=torch.channels_last)
-                    for one in (matches, flow)
-                )
-                hidden, change = network.update_block(hidden, context, *inputs)
+            hidden, change = network.update_block(hidden, context, matches, flow)
             flow += change
-        return upsample_flow(flow, network.mask_predictor(hidden.float()).contiguous())
+        return upsample_flow(flow, network.mask_predictor(hidden).contiguous())

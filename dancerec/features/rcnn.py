@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map
 
-from dancerec import hardware, speedups
+from dancerec import speedups
 
 _HEAT_MAP_PIXELS = 224  # enlarged from 56, for finer joints
 
@@ -37,12 +36,7 @@ class Rcnn:
         self._network, self._device = network, device
         heads = network.roi_heads
         speedups.ready_for_inference(network, device)
-        network.backbone = _Halved(network.backbone, device)
-        network.rpn.head = _Halved(network.rpn.head, device)
-        heads.box_head = _Halved(heads.box_head, device)
-        self._heat_maps = _Halved(
-            nn.Sequential(heads.keypoint_head, heads.keypoint_predictor), device
-        )
+        self._heat_maps = nn.Sequential(heads.keypoint_head, heads.keypoint_predictor)
         heads.keypoint_head = None  # its own reading waits for the GPU twice for each person
 
     @torch.inference_mode()
@@ -54,7 +48,7 @@ class Rcnn:
         )
         maps = network.backbone(batch.tensors.contiguous(memory_format=torch.channels_last))
         proposals, _ = network.rpn(batch, maps)
-        maps = tree_map(torch.Tensor.contiguous, maps)  # as both poolings want them
+        maps = {name: one.contiguous() for name, one in maps.items()}  # as pooling wants them
         boxes = [found["boxes"] for found in heads(maps, proposals, batch.image_sizes)[0]]
         heat_maps = self._heat_maps(heads.keypoint_roi_pool(maps, boxes, batch.image_sizes))
         joints = _peaks(heat_maps, torch.cat(boxes)).cpu().numpy()
@@ -69,15 +63,3 @@ def _peaks(heat_maps: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
     cells = torch.cat([places % _HEAT_MAP_PIXELS, places // _HEAT_MAP_PIXELS], dim=2)
     points = boxes[:, None, :2].lerp(boxes[:, None, 2:], (cells + 0.5) / _HEAT_MAP_PIXELS)
     return torch.cat([points, heights.sigmoid()], dim=2)
-
-
-class _Halved(nn.Module):
-    """Computes in half precision on a GPU, but answers in fp32, which boxes need."""
-
-    def __init__(self, part: nn.Module, device: str) -> None:
-        super().__init__()
-        self.part, self._device = part, device
-
-    def forward(self, inputs: Any) -> Any:
-        with hardware.half_on_gpu(self._device):
-            return tree_map(torch.Tensor.float, self.part(inputs))

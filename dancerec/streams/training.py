@@ -24,7 +24,7 @@ from dancerec.streams.base import Examples, Team
 from dancerec.streams.batch_norm import share_batch_norm
 
 if TYPE_CHECKING:
-    from dancerec.streams.network import NetworkStream
+    from dancerec.streams.network import Inputs, NetworkStream
 
 _LOADING_THREADS = 8  # they mostly wait for storage, or decode outside the interpreter's lock
 _LARGE_PARAMETERS = 10_000_000
@@ -78,9 +78,6 @@ class Training:
         if team.size > 1:
             share_batch_norm(network)
             model = nn.parallel.DistributedDataParallel(network)
-        elif team.device.startswith("cuda"):
-            example = self._example(0, self._rng(0), team)
-            speedups.record_as_graph(network, collate([example] * settings.batch_size, team.device))
         scaler = torch.GradScaler(enabled=hardware.fast_dtype(team.device) == torch.float16)
         class_weights = torch.tensor(self._class_weights(), device=team.device)
         is_large = sum(p.numel() for p in network.parameters()) > _LARGE_PARAMETERS
@@ -153,32 +150,26 @@ class Training:
     ) -> Iterator[tuple[list[torch.Tensor], torch.Tensor]]:
         """This worker's inputs and labels for each step, loaded ahead of it."""
 
+        def example(index: int, rng: np.random.Generator) -> "Inputs":
+            clip = self.train.stored.load(index)
+            return self.stream.example(clip, int(rng.integers(self.stream.views(clip))), rng)
+
         def collect() -> tuple[list[torch.Tensor], torch.Tensor]:
             examples, labels = ahead.popleft()
             inputs = collate([example.result() for example in examples], team.device)
-            return inputs, torch.from_numpy(labels).to(team.device, non_blocking=True)
+            return inputs, torch.from_numpy(labels).to(team.device)
 
-        ahead: deque[tuple[list[Future[list[torch.Tensor]]], np.ndarray]] = deque()
+        ahead: deque[tuple[list[Future[Inputs]], np.ndarray]] = deque()
         with ThreadPoolExecutor(max(_LOADING_THREADS, torch.get_num_threads())) as pool:
             for epoch in epochs:
                 for step, batch in enumerate(self.clips_of(epoch)):
-                    places = range(team.rank, len(batch), team.size)
-                    examples = [
-                        pool.submit(self._example, batch[n], self._rng(epoch, step, n), team)
-                        for n in places
-                    ]
-                    ahead.append((examples, self.train.labels[batch[places]]))
+                    own = range(team.rank, len(batch), team.size)
+                    jobs = [pool.submit(example, batch[n], self._rng(epoch, step, n)) for n in own]
+                    ahead.append((jobs, self.train.labels[batch[own]]))
                     if len(ahead) > 2:
                         yield collect()
             while ahead:
                 yield collect()
-
-    def _example(self, index: int, rng: np.random.Generator, team: Team) -> list[torch.Tensor]:
-        clip = self.train.stored.load(index)
-        arrays = self.stream.example(clip, int(rng.integers(self.stream.views(clip))), rng)
-        parts = list(map(torch.from_numpy, arrays))
-        # From pinned memory, they travel while Python goes on.
-        return [part.pin_memory() for part in parts] if team.device.startswith("cuda") else parts
 
     def _validate(self, network: nn.Module, team: Team) -> tuple[float, float]:
         """Mean loss and accuracy, on a third of each validation clip's views."""
@@ -252,12 +243,8 @@ def run_in_turn(trainings: Sequence[Training], team: Team) -> None:
         gc.collect()  # a network's cycles would keep its memory from the next one
 
 
-def collate(examples: Sequence[Sequence[Any]], device: str) -> list[torch.Tensor]:
-    """Each example's arrays or tensors -> the network's inputs."""
-    return [
-        torch.stack([torch.as_tensor(one).to(device, non_blocking=True) for one in part])
-        for part in zip(*examples, strict=True)
-    ]
+def collate(examples: Sequence["Inputs"], device: str) -> list[torch.Tensor]:
+    return [torch.from_numpy(np.stack(part)).to(device) for part in zip(*examples, strict=True)]
 
 
 def best_epoch(history: Any) -> int:
