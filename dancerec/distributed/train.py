@@ -60,7 +60,7 @@ def _fit(loop: Loop, workers: Workers, needs: Needs, news: Queue, run_folder: st
             use_gpu=bool(workers.gpus),
             resources_per_worker={"CPU": workers.cpus} | ({"GPU": 1} if workers.gpus else {}),
         ),
-        run_config=ray.train.RunConfig(
+        run_config=ray.train.RunConfig(  # type: ignore[call-arg]
             # The loop runs in a thread, and `keep_freed_memory` reaches only the first arena.
             worker_runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
             **ray_storage(run_folder),
