@@ -26,11 +26,11 @@ from dancerec.job_files import load_settings
 from dancerec.media.server import Server
 from dancerec.media.source import Frames
 from dancerec.recognizer import source_at
-from dancerec.store import Store, Stored, Writer
 from dancerec.streams.base import Examples, Team
 from dancerec.streams.training import Training
 from dancerec.streams.vision import Vision
 from tests import random_weights
+from tests.examples import stored_examples
 
 _PLAIN = "plain eager fp32"
 _STEPS = 24
@@ -123,12 +123,9 @@ def note_flow_error(sheet: Sheet, ours: Feature, plain: Feature, images: np.ndar
 
 
 def training_on(clip: ClipFeatures, settings: Settings, folder: str) -> Training:
-    tables = {name: Store(f"{folder}/store").table(name, None) for name in clip}
-    writer = Writer(tables, ["clip"])
-    writer.add("clip", "", clip)
-    writer.commit()
+    stored = stored_examples(f"{folder}/store", [clip], [0]).stored
     clips = np.arange(_STEPS * settings.vision.batch_size)
-    train = Examples(Stored.find(["clip"] * len(clips), tables), clips % 16, clips)
+    train = Examples(stored.take(np.zeros_like(clips)), clips % 16, clips)
     return Training(Vision(settings), train, train.none(), 16, folder="")
 
 

@@ -158,20 +158,20 @@ class Learner:
             for train, val, *_ in lessons
         ]
         places = [storage.join(self.folder, identity) for identity in identities]
-        title = f"Training {name}"
+        title, kept = f"Training {name}", {place: self._kept(place) for place in set(places)}
         due = {
             place: Fitting(title, train, val, len(self.classes), place, self.runners)
             for place, (train, val, *_) in zip(places, lessons, strict=True)
-            if not self._kept(place)
+            if not kept[place]
         }
         if due:
             for place, state in zip(due, stream.fit_all([*due.values()]), strict=True):
-                self._keep(place, name, state)
+                kept[place] = self._keep(place, name, state)
         else:
             log.info("%s: already done", title)
-        return [self._kept(place) for place in places]
+        return [kept[place] for place in places]
 
-    def _keep(self, place: str, name: str, state: Arrays) -> None:
+    def _keep(self, place: str, name: str, state: Arrays) -> list[str]:
         held_out = [{HELD_OUT: state.pop(HELD_OUT)}] if HELD_OUT in state else []
         names = []
         for arrays in [state, *held_out]:
@@ -180,6 +180,7 @@ class Learner:
             storage.write_bytes(storage.join(self.folder, names[-1]), data)
         storage.write_bytes(f"{place}.json", json.dumps(names).encode())
         storage.remove(place)
+        return [storage.join(self.folder, file) for file in names]
 
     def _kept(self, place: str) -> list[str]:
         """A fit's files, or none unless they are all there."""

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,9 +36,11 @@ class Bench:
     @contextmanager
     def cluster(self) -> Iterator[Cluster]:
         """A new one each time, so that Ray takes nothing from the rivals' cores."""
-        with ExitStack() as stack:
-            stack.enter_context(private_cluster(num_cpus=CORES, num_gpus=0, log_to_driver=False))
-            yield stack.enter_context(Cluster.open(ResourceSettings(), out=str(self.folder())))
+        with (
+            private_cluster(num_cpus=CORES, num_gpus=0, log_to_driver=False),
+            Cluster.open(ResourceSettings(), out=str(self.folder())) as cluster,
+        ):
+            yield cluster
 
 
 def pin_cores() -> None:

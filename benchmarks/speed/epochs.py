@@ -1,6 +1,5 @@
 """Three ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds a step."""
 
-import gc
 import tempfile
 import time
 from collections.abc import Iterator
@@ -71,7 +70,6 @@ def plain_loop(training: Training, device: str, loaders: int, watch: Watch | Non
     options = {"momentum": 0.9} if settings.optimizer == "sgd" else {}
     optimizer = optimiser(stream.prepare(network), settings.learning_rate, **options)
     network.to(device).train()
-    gc.collect()  # or the loaders inherit what CUDA has yet to free
     clips = _Chunks(training)
     loader = DataLoader(
         clips,

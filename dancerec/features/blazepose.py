@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
 
 
 class Landmarker:
-    """Up to `threads` threads can look at once. That is quicker than all of them on one look."""
+    """Up to `threads` threads can look at once."""
 
     def __init__(self, model: Path, threads: int) -> None:
         from ai_edge_litert.interpreter import Interpreter

@@ -17,7 +17,7 @@ from dancerec.features.raft import Raft
 from dancerec.media.source import Frames
 
 _WHEEL_RADIUS = 127
-_PAINTERS = 3  # threads that keep up with a GPU, while it goes on to the next chunk
+_PAINTERS = 3  # threads that draw a chunk while a GPU goes on to the next
 
 
 def flow_feature(settings: Settings) -> Feature:
