@@ -7,8 +7,9 @@ from sklearn.svm import SVC
 from dancerec import metrics, partition
 from dancerec.config import SearchSettings, Settings
 from dancerec.fusion import fit_fusion
+from dancerec.fusion import vectors as vectors_of
 from dancerec.fusion.search import draw_candidates, search_svms
-from dancerec.svm import Svm
+from dancerec.svm import Candidate, Svm
 
 
 def here(title, judge, trials):
@@ -171,3 +172,16 @@ def test_many_classes_get_a_shorter_search_and_a_fusion_that_still_gains():
     scores = noisy_scores(unseen, [2.5, 2.5], 1)
     right = answers(fusion, scores)["model"].argmax(axis=1) == unseen
     assert right.mean() > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.2
+
+
+def test_without_racing_many_classes_get_every_candidate_and_every_fold():
+    labels = np.arange(240) % 60
+    scores, folds = (
+        noisy_scores(labels, [2.5], 0),
+        partition.folds(labels, np.arange(240), 4, seed=0),
+    )
+    settings = Settings().changed({"search": {"candidates": 8, "folds": 4, "race": False}})
+    fusion, summary = fit_fusion(scores, labels, folds, settings, here)
+    expected, _ = Svm.fit(Candidate(**summary["best"]), vectors_of(scores), labels, folds, 60)
+    assert len(summary["tried"]) == 8
+    assert fusion.svm.sharpness == expected.sharpness

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from dancerec.config import Settings
-from dancerec.fusion.search import MANY_CLASSES, Search, heats, search_svms
+from dancerec.fusion.search import Search, calibration_folds, search_svms
 from dancerec.fusion.weighing import Weighing, evidence, present
 from dancerec.partition import Fold
 from dancerec.svm import Candidate, Svm, cross_validate
@@ -82,8 +82,7 @@ def fit_fusion(
     inputs, classes = vectors(scores), scores.shape[2]
     tried = search_svms(inputs, labels, folds, settings.search, settings.seed, search)
     best = max(tried, key=lambda candidate: tried[candidate] or 0)
-    # With many classes each fold is costly, and the sharpness is set on few clips anyway.
-    calibrating = heats(folds) if classes > MANY_CLASSES else folds
+    calibrating = calibration_folds(labels, folds, settings.search)
     svm, _ = Svm.fit(best, inputs, labels, calibrating, classes)
     weighing = Weighing.fit(scores, labels)
 

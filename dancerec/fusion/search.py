@@ -19,7 +19,7 @@ Search = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 _CANDIDATES_A_TRIAL = 25  # starting a trial costs more than judging a candidate
 _HEAT_SHARE = 0.2  # of the folds, which all candidates run; and of the candidates, which go on
-MANY_CLASSES = 50
+_MANY_CLASSES = 50
 
 
 def draw_candidates(count: int, seed: int) -> list[Candidate]:
@@ -33,8 +33,11 @@ def draw_candidates(count: int, seed: int) -> list[Candidate]:
     ]
 
 
-def heats(folds: Sequence[Fold]) -> Sequence[Fold]:
-    return folds[: math.ceil(_HEAT_SHARE * len(folds))]
+def calibration_folds(
+    labels: np.ndarray, folds: Sequence[Fold], settings: SearchSettings
+) -> Sequence[Fold]:
+    """Those on which the winner's sharpness is set. With many classes each one is costly."""
+    return _heats(folds) if _is_shortened(labels, settings) else folds
 
 
 def search_svms(
@@ -47,9 +50,9 @@ def search_svms(
 ) -> dict[Candidate, float | None]:
     """Each candidate's cross-validated accuracy; None if it was dropped early."""
     count, classes = settings.candidates, len(np.unique(labels))
-    if settings.race and classes > MANY_CLASSES:
+    if _is_shortened(labels, settings):
         # An SVM is fitted for each pair of classes, so this keeps the cost about level.
-        count = min(count, max(round(count * (MANY_CLASSES / classes) ** 2), 5))
+        count = min(count, max(round(count * (_MANY_CLASSES / classes) ** 2), 5))
         log.info("With %d classes, the search tries %d SVMs", classes, count)
     candidates = draw_candidates(count, seed)
     firsts = range(0, count, _CANDIDATES_A_TRIAL)
@@ -73,10 +76,18 @@ def _judge(
 
     if not race:
         return [hits(candidate, folds) / len(labels) for candidate in candidates]
-    first = heats(folds)
+    first = _heats(folds)
     early = {candidate: hits(candidate, first) for candidate in candidates}
     leaders = sorted(early, key=lambda c: -early[c])[: math.ceil(_HEAT_SHARE * len(early))]
     return [
         (early[c] + hits(c, folds[len(first) :])) / len(labels) if c in leaders else None
         for c in candidates
     ]
+
+
+def _heats(folds: Sequence[Fold]) -> Sequence[Fold]:
+    return folds[: math.ceil(_HEAT_SHARE * len(folds))]
+
+
+def _is_shortened(labels: np.ndarray, settings: SearchSettings) -> bool:
+    return settings.race and len(np.unique(labels)) > _MANY_CLASSES
