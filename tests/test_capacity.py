@@ -1,4 +1,6 @@
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -57,3 +59,16 @@ def test_only_a_head_that_answers_is_joined(monkeypatch):
 def test_results_are_not_put_where_ray_deletes_them():
     with pytest.raises(DancerecError, match="absolute path"):
         preflight.refuse_temporary("/tmp/ray/session/runtime_resources/working_dir_files/pkg/out")
+
+
+def test_one_process_can_start_one_private_cluster_after_another():
+    script = """
+import ray
+from dancerec.distributed.connection import private_cluster
+
+for number in (3, 4):
+    with private_cluster(num_cpus=1, log_to_driver=False):
+        print(ray.get(ray.remote(lambda n: n * n).remote(number)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
+    assert done.stdout.split() == [b"9", b"16"], done.stderr
