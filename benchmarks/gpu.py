@@ -15,6 +15,7 @@ import torch
 from torchvision.models.optical_flow import raft_large
 
 from benchmarks.speed import epochs
+from benchmarks.speed.decoding import decode_for
 from benchmarks.speed.sheet import Line, Sheet, seconds
 from dancerec import hardware, weights
 from dancerec.config import Settings
@@ -25,7 +26,6 @@ from dancerec.features.rcnn import published_network
 from dancerec.job_files import load_settings
 from dancerec.media.server import Server
 from dancerec.media.source import Frames
-from dancerec.recognizer import source_at
 from dancerec.streams.base import Examples, Team
 from dancerec.streams.training import Training
 from dancerec.streams.vision import Vision
@@ -59,10 +59,8 @@ def main() -> None:
 
 def measure_extraction(sheet: Sheet, rounds: range, settings: Settings, video: str) -> ClipFeatures:
     hardware.use_threads(1)  # as on a worker
-    features, server, source = make_features(Vision.reads, settings), Server(), source_at(video)
-    contents = server.contents(source, cautious=False)
-    asked = {name: one.request(contents, 0, contents.seconds) for name, one in features.items()}
-    media = server.read(source, asked, cautious=False)
+    features = make_features(Vision.reads, settings)
+    media = decode_for(features, video, Server())
     for feature in features.values():
         feature.device = "cuda"
         feature.models = feature.load_models()

@@ -30,7 +30,8 @@ import resource, sys, time
 from dancerec import learning, pipeline
 from dancerec.config import Settings
 
-def stop(self, lesson):
+def stop(self, lessons):
+    [lesson] = lessons
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     sys.exit(f"{len(lesson.train):,} to train on: {time.time() - started:.0f} s, {megabytes:,} MB")
 

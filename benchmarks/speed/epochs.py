@@ -1,4 +1,4 @@
-"""Three ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds a step."""
+"""Ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds a step."""
 
 import tempfile
 import time
@@ -43,6 +43,11 @@ def our_loop(training: Training, team: Team, watch: Watch | None = None) -> floa
     except _Stop:
         return (ends[1] - ends[0]) / steps
     raise ValueError("The training must have two epochs.")
+
+
+def our_loop_without_ray(training: Training) -> float:
+    hardware.keep_freed_memory()
+    return our_loop(training, Team())
 
 
 class _InMemory(Training):

@@ -10,6 +10,7 @@ from functools import cache
 import av
 
 from benchmarks.speed.bench import CORES, Bench
+from benchmarks.speed.decoding import decode_for
 from benchmarks.speed.jobs import extraction_job, pace
 from benchmarks.speed.sheet import Line, new_process, seconds
 from dancerec import hardware
@@ -78,10 +79,7 @@ def _bare_calls(files: Sequence[str], folder: str) -> Counter[str]:
     features, server, steps, media = _features(), Server(), Counter(), {}
 
     def decode(file: str) -> None:
-        source = source_at(file)
-        contents = server.contents(source, cautious=False)
-        asked = {name: f.request(contents, 0, contents.seconds) for name, f in features.items()}
-        media.update(server.read(source, asked, cautious=False))
+        media.update(decode_for(features, file, server))
 
     for file in files:
         steps["decoding"] += seconds(decode, file)

@@ -27,6 +27,7 @@ def measure(bench: Bench) -> None:
     target = 2.5 if hardware.fast_dtype("cpu") == torch.bfloat16 else None
     plain = Line(_WORK, "a plain fp32 loop with a DataLoader", target, _UNIT)
     in_memory = Line(_WORK, "our own step on a batch in memory", 0.9, _UNIT)
+    without_ray = Line(_WORK, "the same loop without Ray", None, _UNIT)
     training = _training(bench)
     for _ in bench.rounds:
         result = bench.folder() / "seconds"
@@ -38,6 +39,7 @@ def measure(bench: Bench) -> None:
         for line, *rival in (
             (plain, epochs.plain_loop, training, "cpu", CORES),
             (in_memory, epochs.our_step, training, "cpu"),
+            (without_ray, epochs.our_loop_without_ray, training),
         ):
             with new_process() as process:
                 process.submit(torch.set_num_threads, CORES).result()
