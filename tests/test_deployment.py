@@ -2,13 +2,16 @@ import json
 import os
 from importlib.resources import files
 from pathlib import Path
+from zipfile import ZipFile
 
 import cfnlint.api
 import jsonschema
 import pytest
 import yaml
+from ray._private.runtime_env.packaging import create_package
 
 from dancerec.job_files import load_settings
+from tests.test_corpus import touch
 
 ROOT = Path(__file__).parents[1]
 
@@ -55,3 +58,12 @@ def test_the_job_files_load():
     assert load_settings(job_file=str(ROOT / "jobs/kinetics-dances.yaml")).corpus.classes == (
         "dance",
     )
+
+
+def test_a_submitted_job_uploads_its_code_and_not_the_clips_beside_it(tmp_path):
+    wanted = ["dancerec/report/templates/page.css", "jobs/a.yaml", "mine.yaml", "clips.csv"]
+    others = ["videos/salsa/a.mp4", "show.MOV", "out/model/model.json", ".env", ".venv/a.py"]
+    touch(tmp_path / "clone", *wanted, *others)
+    excludes = yaml.safe_load((ROOT / "jobs/runtime-env.yaml").read_text())["excludes"]
+    create_package(str(tmp_path / "clone"), tmp_path / "sent.zip", True, excludes=excludes)
+    assert sorted(ZipFile(tmp_path / "sent.zip").namelist()) == sorted(wanted)
