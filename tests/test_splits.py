@@ -84,6 +84,26 @@ def test_copies_and_overlapping_stretches_share_a_group():
     assert [clip.group for clip in clips] == ["s0", "s0", "s0", "s40", "/a", "/a", "Ana", "Ana"]
 
 
+def test_copies_share_a_group_even_where_their_stretches_do_not_meet():
+    clips = [Clip("/a.mp4", start=0, end=10), Clip("/copy.mp4", start=10, end=20)]
+    merge_groups(clips, ["a", "a"])
+    assert [clip.group for clip in clips] == ["/a", "/a"]
+
+
+@pytest.mark.parametrize(
+    ("path", "group"),
+    [
+        ("/d/-bcdefghijk_000037_000047.mp4", "-bcdefghijk"),
+        ("/d/v_Archery_g08_c01.avi", "Archery_g08"),
+        ("/d/salsa_class_240101_120000.mp4", "/d/salsa_class_240101_120000"),
+        ("/d/salsa_class_190101_200000.mp4", "/d/salsa_class_190101_200000"),
+        ("/d/v1.0/clip", "/d/v1.0/clip"),
+    ],
+)
+def test_a_file_is_its_own_group_unless_its_name_says_what_it_was_cut_from(path, group):
+    assert Clip(path).group == group
+
+
 def test_listed_splits_that_share_a_group_are_marked():
     train, val, test = (corpus([[1] * 2] * 2, split) for split in ("train", "val", "test"))
     val[0].group, test[0].group, test[1].group = train[0].group, train[1].group, val[1].group

@@ -1,5 +1,6 @@
 """One row of a corpus."""
 
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,9 @@ SPLIT_NAMES = {
 }  # fmt: skip
 
 # Published data sets say in a file's name which video it was cut from.
-_CUT_FROM = re.compile(r"(?:v_(\w+_g\d\d)_c\d\d|([\w-]{11})_\d{6}_\d{6})")
+_UCF_NAME = re.compile(r"v_(\w+_g\d\d)_c\d\d")
+_KINETICS_NAME = re.compile(r"([\w-]{11})_(\d{6})_(\d{6})")
+_LONGEST_CUT_SECONDS = 600  # tells a start and an end from a date and a time
 
 
 @dataclass(slots=True)
@@ -35,10 +38,7 @@ class Clip:
     whole: "Clip | None" = None  # for a window, the row that it was cut from
 
     def __post_init__(self) -> None:
-        if not self.group:
-            without_suffix = self.path.rpartition(".")[0] or self.path
-            cut_from = _CUT_FROM.fullmatch(without_suffix.rpartition("/")[2])
-            self.group = (cut_from[1] or cut_from[2]) if cut_from else without_suffix
+        self.group = self.group or _origin(self.path)
 
     @property
     def is_tested(self) -> bool:
@@ -61,6 +61,18 @@ class Clip:
             )
             for start, end in spans
         ]
+
+
+def _origin(path: str) -> str:
+    """The video that a file was cut from, if its name says so, or else the file itself."""
+    without_suffix = posixpath.splitext(path)[0]
+    name = without_suffix.rpartition("/")[2]
+    if ucf := _UCF_NAME.fullmatch(name):
+        return ucf[1]
+    cut = _KINETICS_NAME.fullmatch(name)
+    if cut and 0 < int(cut[3]) - int(cut[2]) <= _LONGEST_CUT_SECONDS:
+        return cut[1]
+    return without_suffix
 
 
 def tidy(text: str) -> str:

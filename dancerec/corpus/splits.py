@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -32,14 +33,15 @@ def merge_groups(clips: Sequence[Clip], digests: Iterable[str | None]) -> None:
         join(clip.group, spellings.setdefault(clip.group.casefold(), clip.group))
         recordings[digest or clip.path].append(clip)
     for stretches in recordings.values():
-        for a, b in _sharing_footage(stretches):
+        has_copies = any(clip.path != stretches[0].path for clip in stretches)
+        for a, b in pairwise(stretches) if has_copies else _overlapping(stretches):
             join(a.group, b.group)
     names = {group: min(subset) for subset in joined.subsets() for group in subset}
     for clip in clips:
         clip.group = names.get(clip.group, clip.group)
 
 
-def _sharing_footage(stretches: list[Clip]) -> Iterator[tuple[Clip, Clip]]:
+def _overlapping(stretches: list[Clip]) -> Iterator[tuple[Clip, Clip]]:
     furthest, *rest = sorted(stretches, key=lambda clip: clip.start or 0)
     for clip in rest:
         if (clip.start or 0) < (furthest.end or math.inf):
