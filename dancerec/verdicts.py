@@ -1,4 +1,4 @@
-"""What is kept of a model's probabilities for a clip: its few likeliest classes, by each method."""
+"""What is kept of a model's probabilities for a clip: its likeliest class, by each method."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +13,6 @@ from dancerec.hashing import fingerprint
 from dancerec.model import Model, Predictor, without
 from dancerec.streams.base import RESULT
 
-_KEPT = 5  # enough to add up a recording's windows
-
 
 def methods_of(streams: Iterable[str]) -> list[str]:
     streams = list(streams)
@@ -22,11 +20,13 @@ def methods_of(streams: Iterable[str]) -> list[str]:
 
 
 class Judge:
-    """Reads `top`: (methods, 2, 5) classes and their probabilities, 0 where a method has none."""
+    """Reads `top`: (methods, 2, kept) classes and their probabilities, 0 where a method has none."""
 
     def __init__(self, predictor: Predictor, methods: Sequence[str] = ("model",)) -> None:
         self._predictor, self._methods = predictor, methods
-        self.identity = fingerprint(predictor.identity, methods)
+        # A recording's answer is the mean over its windows, which takes every class of each.
+        self._kept = len(predictor.classes) if predictor.settings.windows.length else 1
+        self.identity = fingerprint(predictor.identity, methods, self._kept)
 
     def use(self, device: str) -> None:
         self._predictor.use(device)
@@ -43,7 +43,8 @@ class Judge:
 
     def _top(self, answer: Arrays) -> np.ndarray:
         absent = np.zeros(len(self._predictor.classes))
-        return _likeliest(np.array([answer.get(method, absent) for method in self._methods]))
+        probabilities = np.array([answer.get(method, absent) for method in self._methods])
+        return _likeliest(probabilities, self._kept)
 
 
 class ScoredJudge(Judge):
@@ -80,7 +81,7 @@ class Verdict:
         methods = np.arange(len(totals))[:, None]
         np.add.at(totals, (methods, tops[:, :, 0].astype(int)), tops[:, :, 1])
         voters = np.maximum(np.count_nonzero(tops[:, :, 1, :1], axis=0), 1)
-        return cls(_likeliest(totals / voters), first.methods, first.classes)
+        return cls(_likeliest(totals / voters, 1), first.methods, first.classes)
 
 
 Judged = Sequence[tuple[Clip, Verdict]]
@@ -96,7 +97,7 @@ def by_recording(windows: Judged) -> Judged:
     return pooled
 
 
-def _likeliest(probabilities: np.ndarray) -> np.ndarray:
-    classes = np.argsort(-probabilities, axis=1, kind="stable")[:, :_KEPT]
+def _likeliest(probabilities: np.ndarray, count: int) -> np.ndarray:
+    classes = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
     kept = np.take_along_axis(probabilities, classes, axis=1)
     return np.stack([classes, kept], axis=1, dtype=np.float32, casting="unsafe")
