@@ -51,7 +51,7 @@ class ZeroShot(Predictor):
 
     @property
     def identity(self) -> str:
-        return fingerprint(self.features["matches"].recipe)
+        return fingerprint(self.classes, self.features["matches"].recipe)
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -10,6 +10,7 @@ from dancerec.features.frames import compress, pack
 from dancerec.job_files import load_settings
 from dancerec.streams.audio import Audio, Bbnn
 from dancerec.streams.base import Team
+from dancerec.streams.panel import Panel
 from dancerec.streams.training import Training, best_epoch, run_in_turn
 from dancerec.streams.vision import Vision
 from tests.examples import stored_examples, tones
@@ -120,3 +121,9 @@ def test_a_team_that_starts_again_skips_the_networks_that_it_has_finished(tmp_pa
 def test_the_best_epoch_is_chosen_on_validation_clips():
     assert best_epoch([(0.9, 0.7, 0.5), (0.5, 0.6, 0.8), (0.4, 0.5, 0.8), (0.1, 0.4, 0.7)]) == 2
     assert best_epoch([(0.9, 0, 0), (0.5, 0, 0)]) == 1  # without any, the last
+
+
+def test_scores_are_not_reused_when_the_same_weights_hear_another_window():
+    streams = (Audio(Settings().changed({"audio.seconds": seconds})) for seconds in (4, 8))
+    short, long = (Panel({"audio": one}, {"audio": ["same.safetensors"]}, 2) for one in streams)
+    assert short.identity != long.identity

@@ -39,6 +39,13 @@ def test_labels_go_with_zero_shot_and_must_be_a_choice(tmp_path):
         Recognizer.load(tmp_path, labels=["salsa", "kathak"])
 
 
+def test_answers_are_not_reused_when_a_thing_that_is_no_dance_becomes_a_label():
+    few, more = (
+        open_predictor("zero-shot", ["a", "b", *own]) for own in ([], ["a person talking"])
+    )
+    assert few.identity != more.identity
+
+
 def test_an_archive_is_segmented_into_a_table_that_is_a_corpus(tmp_path, ray_cluster):
     def draw(seconds):
         return np.full((108, 192, 3), (220, 0, 0) if seconds < 4 else (0, 0, 220), "u1")

@@ -27,7 +27,8 @@ class Panel:
         self.classes = classes
         self.names = {name: [PurePosixPath(m).name for m in ms] for name, ms in members.items()}
         read = (make_features(one.reads, one.settings).values() for one in streams.values())
-        self.identity = fingerprint(self.names, [f.recipe for features in read for f in features])
+        inputs = [feature.recipe for features in read for feature in features]
+        self.identity = fingerprint(self.names, [one.recipe for one in streams.values()], inputs)
         self.is_light = all(stream.is_light for stream in streams.values())
         self._device = "cpu"
 
