@@ -99,7 +99,8 @@ def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
     assert label() == (0, 3, 0, ["kick", "kick", "kick"])
     assert not list(tmp_path.rglob("mel-*"))
     places = {"corpus": f"{tmp_path}/archive", "out": f"{tmp_path}/out"}
-    pipeline.label(model, **places, settings=SOUND_ONLY, sample=1)
+    pilot = pipeline.label(model, **places, settings=SOUND_ONLY, sample=1)
+    assert pilot["folder"] == f"{tmp_path}/out/pilot"
     assert [len(rows(tmp_path / f / "predictions.csv")) for f in ("out", "out/pilot")] == [3, 1]
 
 
@@ -132,6 +133,20 @@ def test_a_pilot_projects_the_whole_corpus(on_s3, tmp_path):
     assert (metrics["clips"]["extracted"], metrics["pilot"]["corpus_clips"]) == (4, 12)
     assert metrics["pilot"]["bytes"] == pytest.approx(whole, rel=0.2)
     assert metrics["pilot"]["hours"] == metrics["pilot"]["cpu_hours"] > 0
+
+
+def test_a_survey_on_gpus_books_gpu_time_and_leaves_out_the_first_recording(tmp_path):
+    class Idler:
+        identity = ""
+
+        def __call__(self, source, device):
+            return {"x": np.zeros(1)}
+
+    sources = [files.source(path) for path in files.dances(tmp_path / "archive", 2)]
+    with Cluster.open(ResourceSettings(cuda=False, gpu_workers=1), out=str(tmp_path)) as cluster:
+        tally = cluster.survey("Labelling", Idler(), sources)
+    assert (tally.clips, tally.timed_clips, tally.cpu_seconds) == (4, 3, 0)
+    assert tally.gpu_seconds > 0
 
 
 def test_mostly_unreadable_clips_stop_a_run_before_training(tmp_path):

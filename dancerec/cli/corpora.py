@@ -63,7 +63,7 @@ def extract(
         from dancerec import pipeline
 
         metrics = pipeline.extract(corpus, settings=settings, sample=sample, **places)
-    display.work_done(metrics, out)
+    display.work_done(metrics, metrics["folder"])
 
 
 def words_table(
@@ -147,7 +147,7 @@ def label(
             metrics = pipeline.label_segments(segmenter, corpus, out=places["out"], **job)
         else:
             metrics = pipeline.label(predictor, corpus, **places, **job)
-    display.work_done(metrics, out)
+    display.work_done(metrics, metrics["folder"])
 
 
 def demo(out: o.Out = "runs/demo", assignments: o.Set = None) -> None:

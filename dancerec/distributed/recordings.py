@@ -29,6 +29,8 @@ class Surveyor(Protocol):
 class _Surveying:
     surveyor: Surveyor
     results: Table
+    on_gpus: bool
+    _is_warm: bool = False  # the first recording also loads the models
 
     def __call__(self, sources: list[Source], device: str) -> Iterator[Tally]:
         for source in sources:
@@ -40,7 +42,14 @@ class _Surveying:
                 yield Tally(1, {source.key: str(error)})
                 continue
             writer.commit()
-            yield Tally(1, {}, writer.bytes_written, 1, time.monotonic() - started)
+            tally, seconds = Tally(1, {}, writer.bytes_written), time.monotonic() - started
+            if self._is_warm:
+                tally.timed_clips = 1
+                tally.cpu_seconds, tally.gpu_seconds = (
+                    (0, seconds) if self.on_gpus else (seconds, 0)
+                )
+            self._is_warm = True
+            yield tally
 
 
 def survey(
@@ -54,7 +63,7 @@ def survey(
     total = Tally()
     if sources:
         workers = capacity.gpu_pool() if capacity.uses_gpus else capacity.cpu_pool()
-        stage = stages.Stage(_Surveying(surveyor, results), workers)
+        stage = stages.Stage(_Surveying(surveyor, results, capacity.uses_gpus), workers)
         with Progress(title, len(sources), "recordings") as progress:
             for tally in stages.run(sources, [stage], needs):
                 total.add(tally)

@@ -80,7 +80,8 @@ def _some_files(predictor: Predictor) -> Sequence[str]:
 
 
 def _account(intake: Intake, cluster: Cluster, clock: Stopwatch) -> dict[str, Any]:
+    """What it writes to metrics.json, and the `folder` that this went to."""
     record = {"clips": intake.counts(), **intake.projection(cluster), "seconds": clock.read()}
     outputs.write_record(intake.out, intake.settings, record)
     intake.require_any_usable()
-    return record
+    return record | {"folder": intake.out}
