@@ -23,7 +23,7 @@ def search(
     receipts = {number: storage.join(folder, f"{number}.json") for number in range(len(trials))}
     finished = storage.stat_many(receipts.values())
     if due := [number for number, receipt in receipts.items() if receipt not in finished]:
-        run_folder = storage.join(folder, f"tune-{uuid.uuid4().hex[:12]}")
+        runs = storage.join(folder, "tune")  # with any that a killed job has left
         os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
         os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
         with Progress(title, len(due), "trials") as progress:
@@ -35,12 +35,12 @@ def search(
                     verbose=0,
                     callbacks=[_Keeper(receipts, progress)],
                     failure_config=tune.FailureConfig(max_failures=5),
-                    **ray_storage(run_folder),
+                    **ray_storage(storage.join(runs, uuid.uuid4().hex[:12])),
                 ),
             ).fit()
         if results.errors:
             raise DancerecError(f"The search failed: {results.errors[0]}")
-        storage.remove(run_folder)
+        storage.remove(runs)
     return [json.loads(storage.read_bytes(receipt)) for receipt in receipts.values()]
 
 
