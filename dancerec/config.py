@@ -59,7 +59,7 @@ class WindowSettings(Section):
         if self.unit == "frames" and (self.length % 1 or self.overlap % 1):
             raise ValueError("frames are counted in whole numbers")
         if self.overlap > 0.99 * self.length:
-            raise ValueError("the overlap must be less than the length")
+            raise ValueError("the overlap can be at most 99% of the length")
         return self
 
 

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from dancerec.features.trajectories import WIDTHS, descriptors
+from dancerec.features.trajectories import descriptors
 from dancerec.features.trajectories.tracking import Tracker
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import FrameRequest
@@ -10,6 +10,8 @@ from tests import files
 from tests.test_features import extract
 
 SCENE = cv2.resize(np.random.default_rng(0).integers(0, 255, (40, 80), "u1"), (480, 240))
+
+WIDTHS = {"shape": 30, "hog": 96, "hof": 108, "mbhx": 96, "mbhy": 96}
 
 
 def track(frames):

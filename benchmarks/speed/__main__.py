@@ -3,6 +3,7 @@
 import argparse
 import logging
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -27,8 +28,12 @@ def main() -> None:
     options = parser.parse_args()
     corpus = options.corpus.absolute()
     clips = sorted(corpus.glob("*/*.mp4"))
-    if not clips:
-        parser.error(f"{corpus} has no subfolders of MP4s. Name another: make bench CLIPS=videos")
+    sizes = Counter(clip.parent for clip in clips).values()
+    if len(sizes) < 2 or min(sizes) < 3:  # or the last part could not train its model
+        parser.error(
+            f"{corpus} needs two or more subfolders, each with at least three MP4s. "
+            "Name another: make bench CLIPS=videos"
+        )
     pin_cores()
     logging.getLogger("ray").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:

@@ -38,8 +38,8 @@ class Extractor:
     def contents(self, source: Source) -> Contents:
         return self._decoder.contents(source)
 
-    def extract(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
-        return self.finish(self.begin(source, names))
+    def extract(self, source: Source) -> Extraction:
+        return self.finish(self.begin(source))
 
     def begin(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
         """Decodes once for all the features in `names`, and computes those that want no GPU."""

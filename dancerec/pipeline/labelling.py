@@ -27,7 +27,7 @@ def extract(
     """Extraction alone, of the whole corpus or of a pilot's `sample` of clips."""
     clock = Stopwatch()
     intake = Intake.of(corpus, settings, outputs.aside(out, "extract"), sample)
-    store = store or storage.join(out, "features")
+    store = store or outputs.store_of(out)
     with intake.cluster(out, store) as cluster, clock("extract"):
         intake.extract(cluster, Store(store))
     return _account(intake, cluster, clock)

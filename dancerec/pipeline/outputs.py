@@ -40,6 +40,11 @@ def aside(out: str, name: str) -> str:
     return storage.join(out, name)
 
 
+def store_of(out: str) -> str:
+    """Where features go if no store is named."""
+    return storage.join(out, "features")
+
+
 def write_failures(out: str, failures: Iterable[tuple[Clip, str]]) -> str:
     location = storage.join(out, "failures.csv")
     rows = ((clip.path, clip.start, clip.end, " ".join(why.split())) for clip, why in failures)

@@ -81,7 +81,7 @@ def words_table(
     """Table 2 of the Graph-of-Words paper: a row an encoding, each with its own best C."""
     if settings.cross_validate:
         raise UsageError("words-table scores on the test split. Leave cross_validate out.")
-    settings, store = settings.changed({"streams": "words"}), store or storage.join(out, "features")
+    settings, store = settings.changed({"streams": "words"}), store or outputs.store_of(out)
     out = outputs.aside(out, "words-table")
     with extracted(corpus, out, store, settings, Stopwatch()) as (intake, cluster, stored):
         classes, [lesson], _ = Plan.of(intake.clips, stored, intake.settings)
@@ -109,7 +109,7 @@ def extracted(
 ) -> Iterator[tuple[Intake, Cluster, Stored]]:
     """A cluster, and a corpus whose clips have their features and their splits."""
     intake = Intake.of(corpus, settings, out)
-    store = store or storage.join(out, "features")
+    store = store or outputs.store_of(out)
     intake.require_most_usable()
     assign_splits([replace(clip) for clip in intake.clips], settings)  # refuses early
     with intake.cluster(out, store, weights_for(make_streams(settings).values())) as cluster:

@@ -10,7 +10,6 @@ from dancerec.features.base import Arrays, Compute, Feature, join, middle_of
 from dancerec.features.trajectories.tracking import STEPS, Tracker
 from dancerec.media.source import Contents, FrameRequest, Frames
 
-WIDTHS = {"shape": 30, "hog": 96, "hof": 108, "mbhx": 96, "mbhy": 96}
 _LONGEST_STEP_SECONDS = 1
 
 
@@ -71,7 +70,7 @@ class _Walk:
 
 
 def descriptors(arrays: Arrays) -> np.ndarray:
-    """(tracks, 426) float32, laid out as `WIDTHS` says."""
+    """(tracks, 426) float32: 30 of shape, 96 of HOG, 108 of HOF, and 96 each of MBH in x and y."""
     return np.hstack([arrays["shapes"], arrays["histograms"] / np.float32(255)], dtype=np.float32)
 
 
