@@ -81,7 +81,7 @@ def _bar(voices: np.ndarray, beats: np.ndarray, count: int) -> np.ndarray:
 
 
 def _timbre(levels: np.ndarray) -> np.ndarray:
-    """In six ranges below 3.7 kHz: the level, its swing, and how clear and held notes are."""
+    """In six ranges below 3.4 kHz: the level, its swing, and how clear and held notes are."""
     levels = levels[:84].astype(np.float32)
     notes = (levels - uniform_filter1d(levels, 7, axis=0)).reshape(6, 14, -1)
     loudness, power = levels.reshape(6, 14, -1).mean(axis=1), (notes**2).mean(axis=(1, 2)) + 1e-3
