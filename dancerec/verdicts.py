@@ -20,7 +20,7 @@ def methods_of(streams: Iterable[str]) -> list[str]:
 
 
 class Judge:
-    """Reads `top`: (methods, 2, kept) classes and their probabilities, 0 where a method has none."""
+    """Reads `top`: (methods, 2, kept) classes and probabilities, 0 where a method has none."""
 
     def __init__(self, predictor: Predictor, methods: Sequence[str] = ("model",)) -> None:
         self._predictor, self._methods = predictor, methods
