@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import boto3
 import numpy as np
 
 from benchmarks.common import DANCEREC, descendants, isolate, peak_memory
@@ -109,7 +110,7 @@ def large_object(folder: Path) -> None:
         storage.s3.client().create_bucket(Bucket="scale")
         for name, recipe in videos.items():
             path = files.write(folder / name, **recipe)
-            storage.s3.client().upload_file(path, "scale", name)
+            boto3.client("s3").upload_file(path, "scale", name)  # our client retries no part
             features = make_features(["frames", "mel"], Settings())
             extractor, started = Extractor(features, device="cpu", timeout_seconds=60), time.time()
             with peak_memory("media.server") as peak:
