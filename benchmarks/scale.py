@@ -33,7 +33,7 @@ from dancerec.config import Settings
 
 def stop(self, lessons):
     [lesson] = lessons
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6
     sys.exit(f"{len(lesson.train):,} to train on: {time.time() - started:.0f} s, {megabytes:,} MB")
 
 learning.Learner.fit_streams, started = stop, time.time()

@@ -188,7 +188,7 @@ class Stored:
             index = table.index()
             rows = index.drop_columns("key").take(pc.index_in(wanted, index["key"]))
             digests = pc.coalesce(digests, rows["digest"])
-            places[name] = table, rows.drop_columns("digest")
+            places[name] = table, _compact(rows.drop_columns("digest"))
             del index, rows
             pa.default_memory_pool().release_unused()  # or a large corpus's indexes pile up
         return cls(pa.table({"key": wanted, "digest": digests}), places)
@@ -223,9 +223,8 @@ class Stored:
         """The clips at `indices`, with only the features in `names`."""
         indices = pa.array(indices, pa.int64())
         places = ((name, *self._places[name]) for name in names or self._places)
-        return Stored(
-            self._clips.take(indices), {name: (t, rows.take(indices)) for name, t, rows in places}
-        )
+        taken = {name: (table, _compact(rows.take(indices))) for name, table, rows in places}
+        return Stored(self._clips.take(indices), taken)
 
     def load(self, index: int) -> ClipFeatures:
         return {
@@ -251,6 +250,12 @@ class Stored:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(read, by_shard.keys(), by_shard.values()))
         return loaded
+
+
+def _compact(rows: pa.Table) -> pa.Table:
+    """Spells each shard's name once, and drops the names that no row has."""
+    shards = rows["shard"].cast(pa.string()).dictionary_encode()
+    return rows.drop_columns("shard").append_column("shard", shards)
 
 
 def _to_parquet(table: pa.Table, **options: Any) -> bytes:

@@ -1,4 +1,5 @@
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,6 +37,16 @@ def test_rows_come_back_in_the_order_asked(on_s3, table, request):
     assert stored.digests == ["digest-ccc", None, "digest-mute", "digest-a"]
     assert [arrays and arrays["x"].item() for arrays in stored.load_all("f")] == [3, None, None, 1]
     assert stored.take([3, 0]).load(1)["f"]["x"].item() == 3
+
+
+def test_a_few_clips_are_sent_without_the_names_of_other_shards(table):
+    for key in "abc":
+        fill(table, [key])
+    stored = Stored.find(list("abc"), {"f": table})
+    sent = pickle.dumps(stored.take([1]))
+    assert sum(shard.encode() in sent for shard in table.index()["shard"].to_pylist()) == 1
+    assert pickle.loads(sent).load(0)["f"]["x"].item() == 1
+    assert stored.take([]).load_all("f") == Stored.find([], {"f": table}).load_all("f") == []
 
 
 def test_a_batch_that_runs_again_adds_nothing_twice(table, monkeypatch):
