@@ -45,9 +45,8 @@ class _Surveying:
             tally, seconds = Tally(1, {}, writer.bytes_written), time.monotonic() - started
             if self._is_warm:
                 tally.timed_clips = 1
-                tally.cpu_seconds, tally.gpu_seconds = (
-                    (0, seconds) if self.on_gpus else (seconds, 0)
-                )
+                tally.cpu_seconds = 0 if self.on_gpus else seconds
+                tally.gpu_seconds = seconds if self.on_gpus else 0
             self._is_warm = True
             yield tally
 

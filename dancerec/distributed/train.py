@@ -34,7 +34,7 @@ _FRUITLESS_TRIES = 3
 
 def train(title: str, loop: Loop, steps: int, workers: Workers, folder: str, needs: Needs) -> None:
     """Runs `loop`, which keeps its own checkpoints, and starts it again if a worker dies."""
-    runs = storage.join(folder, "train")  # with any that a killed job has left
+    runs = storage.join(folder, "ray-train-runs")  # with any that a killed job has left
     with Progress(title, steps, "steps") as progress, _Listener(title, progress) as listener:
         furthest = fruitless = 0
         while True:
