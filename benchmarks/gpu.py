@@ -26,7 +26,7 @@ from dancerec.features.rcnn import published_network
 from dancerec.job_files import load_settings
 from dancerec.media.server import Server
 from dancerec.media.source import Frames
-from dancerec.streams.base import Examples, Team
+from dancerec.streams.base import Examples
 from dancerec.streams.training import Training
 from dancerec.streams.vision import Vision
 from tests import random_weights
@@ -128,10 +128,10 @@ def training_on(clip: ClipFeatures, settings: Settings, folder: str) -> Training
 
 
 def measure_training(sheet: Sheet, rounds: range, training: Training) -> None:
-    cores, team = os.cpu_count() or 1, Team(device="cuda")
+    cores = os.cpu_count() or 1
     works = {
         "the three-stream step, from the store": (
-            partial(epochs.our_loop, training, team),
+            partial(epochs.our_loop_without_ray, training, "cuda"),
             partial(epochs.plain_loop, training, "cuda", cores),
         ),
         "the three-stream step, on a batch in memory": (

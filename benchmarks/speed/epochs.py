@@ -45,9 +45,9 @@ def our_loop(training: Training, team: Team, watch: Watch | None = None) -> floa
     raise ValueError("The training must have two epochs.")
 
 
-def our_loop_without_ray(training: Training) -> float:
+def our_loop_without_ray(training: Training, device: str, watch: Watch | None = None) -> float:
     hardware.keep_freed_memory()
-    return our_loop(training, Team())
+    return our_loop(training, Team(device=device), watch)
 
 
 class _InMemory(Training):
@@ -60,8 +60,7 @@ class _InMemory(Training):
 
 
 def our_step(training: Training, device: str, watch: Watch | None = None) -> float:
-    hardware.keep_freed_memory()
-    return our_loop(_InMemory(**vars(training)), Team(device=device), watch)
+    return our_loop_without_ray(_InMemory(**vars(training)), device, watch)
 
 
 def plain_loop(training: Training, device: str, loaders: int, watch: Watch | None = None) -> float:

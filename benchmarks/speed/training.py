@@ -39,7 +39,7 @@ def measure(bench: Bench) -> None:
         for line, *rival in (
             (plain, epochs.plain_loop, training, "cpu", CORES),
             (in_memory, epochs.our_step, training, "cpu"),
-            (without_ray, epochs.our_loop_without_ray, training),
+            (without_ray, epochs.our_loop_without_ray, training, "cpu"),
         ):
             with new_process() as process:
                 process.submit(torch.set_num_threads, CORES).result()
