@@ -1,8 +1,10 @@
 """A saved model, usable without Ray."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from dancerec.media.source import Source
 from dancerec.media.windows import cut
 from dancerec.model import Model, Predictor, no_input
 from dancerec.segments import Glimpse, Segment, merge
+
+log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 
@@ -120,13 +124,18 @@ class Recognizer:
         # Each window speaks for the time that is nearer to its middle than to another's.
         middles = spans.mean(axis=1)
         edges = [start, *((middles[1:] + middles[:-1]) / 2).tolist(), end]
-        answered = False
-        for number, extraction in enumerate(extractions):
-            [answer] = self._predictor.probabilities([extraction.features])
+        answered, damage = False, None
+        for (begins, ends), extraction in zip(pairwise(edges), extractions, strict=True):
+            if isinstance(extraction, ClipError):
+                if damage is None:
+                    log.warning("%s %s. Damaged windows are skipped.", source.location, extraction)
+                answer, damage = None, extraction
+            else:
+                [answer] = self._predictor.probabilities([extraction.features])
             answered |= answer is not None
-            yield Glimpse(edges[number], edges[number + 1], answer["model"] if answer else None)
+            yield Glimpse(begins, ends, answer["model"] if answer else None)
         if not answered:
-            raise ClipError(no_input(self._predictor.settings))
+            raise damage or ClipError(no_input(self._predictor.settings))
 
 
 class Segmenter:

@@ -6,9 +6,9 @@ import av
 import numpy as np
 
 from dancerec import demo, storage
-from dancerec.media.source import Source
+from dancerec.media.source import SAMPLE_RATE, Source
 
-WIDTH, HEIGHT = 192, 108
+SIZE = WIDTH, HEIGHT = 192, 108
 
 
 def scene(seconds):
@@ -24,6 +24,12 @@ def sweep(times):
     """A tone that rises by 100 Hz a second, and starts again every 20 s."""
     times = times % 20
     return (0.5 * np.sin(2 * np.pi * (300 * times + 50 * times**2))).astype(np.float32)
+
+
+def time_of(samples):
+    """The moment of `sweep` at which these samples start."""
+    pitch = np.abs(np.fft.rfft(samples * np.hanning(len(samples)), SAMPLE_RATE)).argmax()
+    return (pitch - 300) / 100 - len(samples) / SAMPLE_RATE / 2
 
 
 def write(
@@ -42,6 +48,7 @@ def write(
     adjust=lambda stream: None,
     options=None,
     muxer=None,
+    dropped=(),
 ):
     """`start` is the first timestamp: below 0, an MP4 gets an edit list that hides that much."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +61,8 @@ def write(
         if audio:
             sound = container.add_stream(audio, sample_rate, layout=layout)
         for number in range(round(seconds * rate) if video else 0):
+            if number in dropped:
+                continue
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(draw(number / rate)))
             frame.pts, frame.time_base = number + round(start * rate), 1 / Fraction(rate)
             container.mux(pictures.encode(frame))
@@ -61,7 +70,7 @@ def write(
             container.mux(pictures.encode())
         for first in range(0, round(seconds * sample_rate) if audio else 0, sample_rate):
             times = np.arange(first, min(first + sample_rate, round(seconds * sample_rate)))
-            samples = np.tile(play(times / sample_rate), (len(sound.layout.channels), 1))
+            samples = np.resize(play(times / sample_rate), (len(sound.layout.channels), len(times)))
             frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
             frame.sample_rate, frame.pts = sample_rate, first + round(start * sample_rate)
             container.mux(sound.encode(frame))

@@ -18,9 +18,10 @@ from dancerec.features import make_features
 from dancerec.features.base import choose_chunks
 from dancerec.media import hdr, pictures, recording
 from dancerec.media.decoder import Decoder
-from dancerec.media.packets import decode_from
+from dancerec.media.packets import TrackReader
 from dancerec.media.server import Server
 from dancerec.media.source import SAMPLE_RATE, FrameRequest, SoundRequest
+from dancerec.media.tracks import scan
 from tests import files
 
 
@@ -48,10 +49,9 @@ def assert_shows_scene(frames, hidden_seconds=0.0):
 
 def assert_plays_sweep(sound, hidden_seconds=0.0):
     for first in (SAMPLE_RATE // 4, len(sound.samples) - SAMPLE_RATE // 2):
-        window = sound.samples[first : first + SAMPLE_RATE // 4] * np.hanning(SAMPLE_RATE // 4)
-        pitch = np.abs(np.fft.rfft(window, SAMPLE_RATE)).argmax()
-        seconds = hidden_seconds + sound.start_seconds + first / SAMPLE_RATE + 0.125
-        assert pitch == pytest.approx(300 + 100 * (seconds % 20), abs=7)
+        heard = files.time_of(sound.samples[first : first + SAMPLE_RATE // 4])
+        seconds = hidden_seconds + sound.start_seconds + first / SAMPLE_RATE
+        assert heard == pytest.approx(seconds % 20, abs=0.07)
 
 
 def squeezed(stream):
@@ -139,14 +139,16 @@ def test_skipping_frames_changes_none_of_the_others(reads, threads, with_spare_f
     opened = recording.Recording(file, threads)
     for indices in map(np.array, map(sorted, reads)):
         for wanted in (indices, np.minimum(indices[-1] + np.arange(1, 3), 119)):
-            frames = opened.frames("rgb", wanted, (files.WIDTH, files.HEIGHT), cautious=False)
+            [frames] = opened.frames("rgb", {files.SIZE: wanted}, cautious=False).values()
             np.testing.assert_array_equal(frames, everything[wanted])
 
 
 def test_unwanted_frames_are_skipped(with_spare_frames):
     file, everything = with_spare_frames
     with av.open(file.location) as container:
-        decoded = sum(1 for _ in decode_from(container.streams.video[0], 0, lambda seconds: True))
+        [track] = scan(container, container.streams.video)
+    reader = TrackReader(lambda: av.open(file.location), track)
+    decoded = sum(1 for _ in reader.decode_from(0, lambda seconds: True))
     assert decoded < 0.8 * len(everything)
 
 
@@ -214,6 +216,92 @@ def test_cover_art_is_not_video(decoder, tmp_path):
     (tmp_path / "half.mp3").write_bytes((tmp_path / "song.mp3").read_bytes()[:-10_000])
     with pytest.raises(ClipError, match="cut short"):
         decoder.contents(files.source(tmp_path / "half.mp3"))
+
+
+def tracks(path, pictures=(), sounds=(), seconds=3):
+    """A file of several tracks. A picture is (size, frames), and a sound a function of time."""
+    with av.open(path, "w") as container:
+        videos = [container.add_stream("mpeg4", 30, width=w, height=h) for (w, h), _ in pictures]
+        audios = [container.add_stream("pcm_s16le", 48000, layout="mono") for _ in sounds]
+        for stream, (size, frames) in zip(videos, pictures, strict=True):
+            for number in range(frames):
+                frame = av.VideoFrame.from_ndarray(cv2.resize(files.scene(number / 30), size))
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+        for stream, play in zip(audios, sounds, strict=True):
+            samples = play(np.arange(seconds * 48000) / 48000).astype("f4")
+            frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+            frame.sample_rate, frame.pts = 48000, 0
+            container.mux([*stream.encode(frame), *stream.encode()])
+    return files.source(path)
+
+
+@pytest.mark.parametrize("other", [((640, 360), 1), ((640, 360), 30), ((96, 54), 90)])
+def test_the_performance_is_chosen_over_a_still_a_title_or_a_preview(other, decoder, tmp_path):
+    source = tracks(tmp_path / "a.mkv", [other, (files.SIZE, 90)])
+    contents, frames, _ = decode(decoder, source)
+    assert (contents.width, len(contents.frame_seconds)) == (files.WIDTH, 90)
+    assert_shows_scene(frames)
+
+
+@pytest.mark.parametrize("level", [0, 0.002])
+def test_the_music_is_chosen_over_silence_or_hum(level, decoder, tmp_path):
+    sounds = [lambda t: level * np.sin(314 * t), files.sweep, lambda t: 0.9 * np.sin(9000 * t)]
+    assert_plays_sweep(decode(decoder, tracks(tmp_path / "a.mkv", sounds=sounds))[2])
+
+
+@pytest.mark.parametrize(
+    "right",
+    [lambda t: -1, lambda t: -0.8, lambda t: 0, lambda t: np.where(t < 2, 1, -1)],
+    ids=["inverted", "nearly", "dead", "from halfway"],
+)
+def test_mixing_channels_never_cancels_the_music(right, decoder, tmp_path):
+    def play(times):
+        return np.stack([files.sweep(times), right(times) * files.sweep(times)], dtype="f4")
+
+    path = files.write(tmp_path / "a.m4a", video=None, layout="stereo", play=play)
+    sound = decode(decoder, files.source(path))[2]
+    assert_plays_sweep(sound)
+    assert min(part.std() for part in np.array_split(sound.samples, 8)) > 0.2
+
+
+def test_a_features_pixels_are_the_same_whatever_else_is_asked_for(decoder, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (480, 640, 3), "u1")
+    settings = Settings().changed({"flow.size": 100, "pose.size": 400})
+    features = make_features(["frames", "flow", "pose", "embedding", "trajectories"], settings)
+    for number, options in enumerate([{"bf": "0"}, {}]):  # decord's, and PyAV's
+        path = tmp_path / f"{number}.mp4"
+        source = files.source(files.write(path, seconds=0.5, draw=lambda t: noise, options=options))
+        contents = decoder.contents(source)
+        asked = {name: one.request(contents, 0, 0.5) for name, one in features.items()}
+        together = decoder.read(source, contents, asked)
+        for name, request in asked.items():
+            alone = decoder.read(source, contents, {name: request})[name]
+            np.testing.assert_array_equal(alone.chunk(0), together[name].chunk(0))
+
+
+def test_unlike_recordings_that_were_joined_are_not_read_by_half(decoder, tmp_path):
+    halves = [
+        files.write(tmp_path / f"{pid}.ts", muxer={"mpegts_start_pid": pid}).read_bytes()
+        for pid in ("256", "600")
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(halves))
+    with pytest.raises(ClipError, match=r"cannot be followed after 4\.0 s"):
+        decoder.contents(files.source(tmp_path / "joined.ts"))
+
+
+def test_chained_ogg_plays_both_parts(decoder, tmp_path):
+    recipe = {"video": None, "audio": "libopus", "sample_rate": 48000, "seconds": 2}
+    halves = [
+        files.write(
+            tmp_path / "a.opus", play=lambda t, n=n: files.sweep(t + n), **recipe
+        ).read_bytes()
+        for n in (0, 2)
+    ]
+    (tmp_path / "joined.opus").write_bytes(b"".join(halves))
+    contents, _, sound = decode(decoder, files.source(tmp_path / "joined.opus"))
+    assert contents.seconds == pytest.approx(4, abs=0.05)
+    assert_plays_sweep(sound)
 
 
 def test_of_two_hours_only_what_is_used_is_decoded(tmp_path):

@@ -42,7 +42,8 @@ def released(tmp_path_factory):
     archive = subprocess.run(git, capture_output=True)
     if archive.returncode:
         pytest.skip(f"this copy's history does not reach {RELEASE}")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder / "code", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as code:
+        code.extractall(folder / "code", filter="data")
     corpus, out, job = folder / "corpus", folder / "out", folder / "job.yaml"
     files.dances(corpus, 4)
     job.write_text(JOB)

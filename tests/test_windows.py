@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import cv2
 import numpy as np
 import pytest
 
-from dancerec import Recognizer, demo, display, pipeline
+from dancerec import ClipError, Recognizer, demo, display, pipeline
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
@@ -75,6 +76,31 @@ def test_a_short_recording_is_one_window_and_sound_is_cut_too(tmp_path):
     spans, windows, _ = sweep(song, ["mel", "frames"], SETTINGS)
     assert len(spans) == 3
     assert all(window["mel"] and not window["frames"] for window in windows)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi"])
+@pytest.mark.parametrize("b_frames", ["0", "2"])
+def test_damage_costs_only_the_windows_that_hold_it(name, b_frames, tmp_path):
+    options = {"g": "15", "bf": b_frames}
+    path = files.write(tmp_path / name, seconds=13, options=options)
+    with av.open(path) as container:
+        packets = [(p.dts * p.time_base, p.pos, p.size) for p in container.demux(video=0) if p.dts]
+    data = bytearray(path.read_bytes())
+    for _, position, size in (one for one in packets if 4.3 < one[0] - packets[0][0] < 5.4):
+        first, last = {"a.mp4": (0, size), "a.ts": (32, 188)}.get(name, (8, max(size, 8)))
+        data[position + first : position + last] = bytes(last - first)  # the framing stays
+    path.write_bytes(data)
+    settings = load_settings(assignments=["windows.length=2", "frames.size=108"])
+    extractor = Extractor(
+        make_features(["frames", "mel"], settings), device="cpu", timeout_seconds=60
+    )
+    spans = np.arange(0, 12, 2)[:, None] + (0, 2)
+    windows = list(extractor.sweep(files.source(path), spans))
+    assert name != "a.mp4" or isinstance(windows[2], ClipError)
+    for window in windows[:2] + windows[3:]:
+        frames = window.features["frames"]
+        shown = decompress(frames, 0)[7].astype(int)
+        assert np.abs(shown - files.scene(frames["seconds"][0, 7])).mean() < 5
 
 
 @pytest.fixture(scope="module")

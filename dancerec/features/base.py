@@ -64,6 +64,7 @@ class ChunkFeature(Feature):
     """A feature of the chunks that `choose_chunks` picks."""
 
     extra_frames: ClassVar[int] = 0
+    via_side: ClassVar[int] = 0
 
     def __init__(self, chunks: ChunkSettings, settings: Any, layer: str = "rgb") -> None:
         super().__init__(chunks, settings)
@@ -80,7 +81,7 @@ class ChunkFeature(Feature):
             )
         indices = choose_chunks(contents.frame_seconds, start, end, self.chunks)
         frames = self.chunks.frames + self.extra_frames
-        return FrameRequest(indices[:, :frames], self.settings.size, self.layer)
+        return FrameRequest(indices[:, :frames], self.settings.size, self.layer, self.via_side)
 
 
 def choose_chunks(

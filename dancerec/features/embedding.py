@@ -9,7 +9,7 @@ from dancerec import hardware, speedups, weights
 from dancerec.config import EmbeddingSettings
 from dancerec.features.base import Arrays, Feature, join, on_screen
 from dancerec.features.pretrained import imagenet_batch, quiet_transformers
-from dancerec.media.source import Contents, FrameRequest, Frames
+from dancerec.media.source import SHARED_SIDE, Contents, FrameRequest, Frames
 
 _FRAMES = 8
 _PIXELS = 224
@@ -63,7 +63,8 @@ def _spread(contents: Contents, start: float, end: float, views: int) -> FrameRe
     if not contents.layers:
         return None
     times = start + (np.arange(views * _FRAMES) + 0.5) / (views * _FRAMES) * (end - start)
-    return FrameRequest(on_screen(contents.frame_seconds, times).reshape(-1, _FRAMES), _PIXELS)
+    indices = on_screen(contents.frame_seconds, times).reshape(-1, _FRAMES)
+    return FrameRequest(indices, _PIXELS, via_side=SHARED_SIDE)
 
 
 def _central_square(images: np.ndarray) -> np.ndarray:

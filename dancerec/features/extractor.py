@@ -1,6 +1,7 @@
 """A clip -> its features. Training and prediction both come through here."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,11 +61,12 @@ class Extractor:
 
     def sweep(
         self, source: Source, spans: np.ndarray, names: Iterable[str] | None = None
-    ) -> Iterator[Extraction]:
+    ) -> Iterator[Extraction | ClipError]:
         """The features of each window in `spans`, which is (windows, 2) seconds in order.
 
         The picture is extracted once, in pieces about a window long, and each window is a slice of
-        the pieces that it touches. Sound costs little, so each window's is its own.
+        the pieces that it touches. Sound costs little, so each window's is its own. A window that
+        is damaged gives its error, and the rest go on.
         """
         contents, names = self.contents(source), list(self._features if names is None else names)
         heard = [name for name in names if isinstance(self._features[name], SoundFeature)]
@@ -72,26 +74,41 @@ class Extractor:
         start, end = contents.stretch(source)
         count = round((end - start) / max(np.median(np.diff(spans)), 0.1))
         edges = np.linspace(start, end, max(count, 1) + 1)
-        pieces: dict[int, ClipFeatures] = {}
-        for begins, ends in spans.tolist():
-            inner = edges[1:-1]
-            touched = range(inner.searchsorted(begins, "right"), inner.searchsorted(ends) + 1)
-            for piece in (piece for piece in touched if piece not in pieces):
-                if piece - 1 not in pieces:
-                    walks = {name: self._features[name].walk() for name in seen}
-                stretch = edges[piece : piece + 2]
-                asked = {n: self._features[n].request_piece(contents, *stretch) for n in seen}
-                media = self._read(source, contents, asked)
-                pieces[piece] = {n: self._compute(n, one, walks[n]) for n, one in media.items()}
-            pieces = {piece: arrays for piece, arrays in pieces.items() if piece >= touched[0]}
+        pieces: dict[int, ClipFeatures | None] = {}  # None if damaged
+        walks: dict[str, Compute] = {}
+
+        def piece(begins: float, ends: float, *, continues: bool) -> ClipFeatures:
+            if not continues:
+                walks.update({name: self._features[name].walk() for name in seen})
+            asked = {n: self._features[n].request_piece(contents, begins, ends) for n in seen}
+            media = self._read(source, contents, asked)
+            return {name: self._compute(name, one, walks[name]) for name, one in media.items()}
+
+        def window(parts: list[ClipFeatures | None], begins: float, ends: float) -> Extraction:
+            if None in parts:  # the damage may lie outside this window
+                parts = [piece(begins, ends, continues=False)]
             features: ClipFeatures = dict.fromkeys(names)
             for name in seen:
-                if parts := [arrays for piece in touched if (arrays := pieces[piece].get(name))]:
-                    features[name] = self._features[name].window(parts, begins, ends)
+                if own := [arrays for part in parts if part and (arrays := part.get(name))]:
+                    features[name] = self._features[name].window(own, begins, ends)
             asked = {name: self._features[name].request(contents, begins, ends) for name in heard}
             for name, sound in self._read(source, contents, asked).items():
                 features[name] = self._compute(name, sound)
-            yield Extraction(contents.digest, features, {})
+            return Extraction(contents.digest, features, {})
+
+        for begins, ends in spans.tolist():
+            inner = edges[1:-1]
+            touched = range(inner.searchsorted(begins, "right"), inner.searchsorted(ends) + 1)
+            for n in (n for n in touched if n not in pieces):
+                continues = n - 1 in pieces and None not in pieces.values()
+                pieces[n] = None
+                with suppress(ClipError):
+                    pieces[n] = piece(edges[n], edges[n + 1], continues=continues)
+            pieces = {n: arrays for n, arrays in pieces.items() if n >= touched[0]}
+            try:
+                yield window([pieces[n] for n in touched], begins, ends)
+            except ClipError as error:
+                yield error
 
     def _read(
         self, source: Source, contents: Contents, asked: dict[str, Request | Arrays | None]

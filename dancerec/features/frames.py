@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from dancerec.features.base import Arrays, ChunkFeature, centred_in
-from dancerec.media.source import Frames
+from dancerec.media.source import SHARED_SIDE, Frames
 
 DRAWING_QUALITY = 85
 
@@ -15,6 +15,7 @@ class Pictures(ChunkFeature):
     """A feature whose arrays come from `pack`."""
 
     version = 2
+    via_side = SHARED_SIDE
 
     def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
         seconds = np.concatenate([piece["seconds"] for piece in pieces])

@@ -7,10 +7,9 @@ import numpy as np
 
 from dancerec.config import SoundSettings
 from dancerec.features.base import Arrays, Feature, middle_of
-from dancerec.media.source import Contents, Sound, SoundRequest
+from dancerec.media.source import SILENCE, Contents, Sound, SoundRequest
 
 WINDOW = 2048
-_SILENCE = 1e-4  # -80 dB of full scale
 
 
 class SoundFeature(Feature):
@@ -27,7 +26,7 @@ class SoundFeature(Feature):
         return SoundRequest(*middle_of(start, end, self.settings.max_seconds))
 
     def compute(self, media: Sound) -> Arrays | None:
-        if np.abs(media.samples).max() < _SILENCE:
+        if np.abs(media.samples).max() < SILENCE:
             return None  # a silent track says no more than a missing one
         samples = librosa.util.fix_length(media.samples, size=max(len(media.samples), WINDOW))
         return self.analyse(samples, media.start_seconds)

@@ -6,7 +6,7 @@ import numpy as np
 from dancerec.config import SoundSettings
 from dancerec.features.base import Arrays, Feature, on_screen
 from dancerec.features.mel import Mel, paint
-from dancerec.media.source import Contents, FrameRequest, Media, Request, Sound
+from dancerec.media.source import Contents, FrameRequest, Frames, Request, Sound
 
 _WIDTH, _HEIGHT = 128, 96
 
@@ -23,7 +23,7 @@ class Thumbnail(Feature):
         middle = on_screen(contents.frame_seconds, (start + end) / 2)
         return FrameRequest(np.array([[middle]]), _HEIGHT)
 
-    def compute(self, media: Media) -> Arrays | None:
+    def compute(self, media: Frames | Sound) -> Arrays | None:
         if not isinstance(media, Sound):
             scale = min(_WIDTH / media.pool.shape[2], _HEIGHT / media.pool.shape[1])
             image = cv2.resize(

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from dancerec.errors import ClipError, DancerecError
@@ -70,6 +71,25 @@ class Decoder:
         if child.calls < _CALLS_A_PROCESS:
             self._child = child
         return answer
+
+
+def contents_of_each(
+    sources: Iterable[Source], timeout_seconds: float = 60
+) -> Iterator[Contents | ClipError]:
+    """Opens the sources side by side, with a decoder for each of this machine's cores."""
+    own = threading.local()
+
+    def start() -> None:
+        own.decoder = Decoder(timeout_seconds)
+
+    def contents(source: Source) -> Contents | ClipError:
+        try:
+            return own.decoder.contents(source)
+        except ClipError as error:
+            return error
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16), initializer=start) as pool:
+        yield from pool.map(contents, sources)
 
 
 class _Child:

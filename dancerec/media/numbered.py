@@ -1,4 +1,4 @@
-"""A clip that was published as numbered pictures, with its sound in a file of its own."""
+"""A clip that was published as numbered pictures."""
 
 import cv2
 import numpy as np
@@ -7,22 +7,20 @@ from dancerec import storage
 from dancerec.errors import ClipError
 from dancerec.hashing import content_hash
 from dancerec.media import damage
-from dancerec.media.recording import Recording
+from dancerec.media.pictures import BySize, Size
 from dancerec.media.source import NOMINAL_FRAME_RATE, Contents, Images, check_limits
 
 
 class NumberedPictures:
-    def __init__(self, layers: dict[str, Images], sound_file: storage.File | None) -> None:
+    def __init__(self, layers: dict[str, Images]) -> None:
         self._layers = layers
-        self._sound = Recording(sound_file) if sound_file else None
         count = len(layers["rgb"].numbers)
         samples = [self._read("rgb", index) for index in (0, count // 2, count - 1)]
         height, width = samples[0].shape[:2]
         check_limits(width=width, height=height)
-        heard = self._sound.contents if self._sound else None
         self.contents = Contents(
-            seconds=max(count / NOMINAL_FRAME_RATE, heard.seconds if heard else 0),
-            has_audio=bool(heard and heard.has_audio),
+            seconds=count / NOMINAL_FRAME_RATE,
+            has_audio=False,
             digest=content_hash(b"".join(sample.tobytes() for sample in samples)),
             width=width,
             height=height,
@@ -30,15 +28,14 @@ class NumberedPictures:
             layers=tuple(layers),
         )
 
-    def frames(
-        self, layer: str, indices: np.ndarray, size: tuple[int, int], *, cautious: bool
-    ) -> np.ndarray:
-        images = (self._read(layer, index) for index in indices)
-        return np.stack([cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in images])
+    def frames(self, layer: str, wanted: BySize, *, cautious: bool) -> BySize:
+        def scaled(index: int, size: Size) -> np.ndarray:
+            return cv2.resize(self._read(layer, index), size, interpolation=cv2.INTER_AREA)
 
-    def samples(self, start_seconds: float, end_seconds: float) -> np.ndarray:
-        assert self._sound
-        return self._sound.samples(start_seconds, end_seconds)
+        return {size: np.stack([scaled(n, size) for n in own]) for size, own in wanted.items()}
+
+    def revision(self) -> int:
+        return 1
 
     def _read(self, layer: str, index: int) -> np.ndarray:
         # Flow has one picture fewer, and skeletons are absent where nobody was found.

@@ -5,13 +5,15 @@ import pickle
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import cv2
 import numpy as np
 
 from dancerec.errors import ClipError, DancerecError
 from dancerec.media.numbered import NumberedPictures
+from dancerec.media.paired import Paired
 from dancerec.media.recording import Recording
 from dancerec.media.source import (
     Contents,
@@ -19,6 +21,7 @@ from dancerec.media.source import (
     Frames,
     Media,
     Request,
+    RevisionRequest,
     Sound,
     SoundRequest,
     Source,
@@ -26,13 +29,16 @@ from dancerec.media.source import (
 
 _FRAMES_AT_ONCE = 64
 
+T = TypeVar("T")
+Opened = Recording | NumberedPictures | Paired
+
 
 class Server:
     """Keeps the last file open, since the next clip is often another stretch of it."""
 
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
-        self._opened: tuple[object, Recording | NumberedPictures] | None = None
+        self._opened: tuple[object, Opened] | None = None
 
     def contents(self, source: Source, *, cautious: bool) -> Contents:
         return self._open(source).contents
@@ -40,13 +46,14 @@ class Server:
     def read(
         self, source: Source, requests: Mapping[str, Request], *, cautious: bool
     ) -> dict[str, Media]:
-        """Serves all requests with one pass over the frames, at the largest size asked for."""
+        """Serves all requests with one pass over the frames."""
         media = self._open(source)
-        answers: dict[str, Media] = {
-            name: Sound(media.samples(*request), request.start_seconds)
-            for name, request in requests.items()
-            if isinstance(request, SoundRequest)
-        }
+        answers: dict[str, Media] = {}
+        for name, request in requests.items():
+            if isinstance(request, RevisionRequest):
+                answers[name] = media.revision()
+            elif isinstance(request, SoundRequest) and not isinstance(media, NumberedPictures):
+                answers[name] = Sound(media.samples(*request), request.start_seconds)
         for layer in media.contents.layers:
             wanted = {
                 name: request
@@ -57,46 +64,59 @@ class Server:
                 answers |= _read_frames(media, layer, wanted, cautious=cautious)
         return answers
 
-    def _open(self, source: Source) -> Recording | NumberedPictures:
-        identity = source.file, source.layers
+    def _open(self, source: Source) -> Opened:
+        identity = source.file, source.layers, source.sound
         if self._opened is None or self._opened[0] != identity:
-            self._opened = None
-            if source.layers:
-                self._opened = identity, NumberedPictures(source.layers, source.file)
-            else:
-                assert source.file
-                self._opened = identity, Recording(source.file, self._threads)
+            self._opened = None  # frees the last file's bytes first
+            self._opened = identity, _open(source, self._threads)
         return self._opened[1]
 
 
+def _open(source: Source, threads: int) -> Opened:
+    if source.layers:
+        pictures = NumberedPictures(source.layers)
+        return Paired(pictures, source.file) if source.file else pictures
+    assert source.file
+    recording = Recording(source.file, threads)
+    return Paired(recording, source.sound) if source.sound and recording.is_mute() else recording
+
+
 def _read_frames(
-    media: Recording | NumberedPictures,
-    layer: str,
-    requests: Mapping[str, FrameRequest],
-    *,
-    cautious: bool,
+    media: Opened, layer: str, requests: Mapping[str, FrameRequest], *, cautious: bool
 ) -> dict[str, Frames]:
-    contents, needed = media.contents, {}
-    for side in {request.short_side for request in requests.values()}:
-        alike = [r.indices.ravel() for r in requests.values() if r.short_side == side]
-        needed[side] = np.unique(np.concatenate(alike))
-    pools = {
-        side: np.empty((len(indices), *contents.fit(side)[::-1], 3), np.uint8)
-        for side, indices in needed.items()
+    fit = media.contents.fit
+    # A request's size, and the size that its frames are first scaled to.
+    routes = {
+        name: (fit(one.short_side), fit(max(one.short_side, one.via_side)))
+        for name, one in requests.items()
     }
+    needed = _union((routes[name], one.indices) for name, one in requests.items())
+    pools = {route: np.empty((len(n), *route[0][::-1], 3), np.uint8) for route, n in needed.items()}
     everything = np.unique(np.concatenate(list(needed.values())))
     for block in np.array_split(everything, len(everything) // _FRAMES_AT_ONCE + 1):
-        images = media.frames(layer, block, contents.fit(max(needed)), cautious=cautious)
-        for side, indices in needed.items():
-            _, places, chosen = np.intersect1d(indices, block, return_indices=True)
-            for place, image in zip(places, chosen, strict=True):
-                pools[side][place] = _shrink(images[image], *contents.fit(side))
+        due = {route: np.intersect1d(indices, block) for route, indices in needed.items()}
+        wanted = _union((via, indices) for (_, via), indices in due.items() if len(indices))
+        images = media.frames(layer, wanted, cautious=cautious)
+        for (size, via), indices in due.items():
+            for index, place in zip(indices, needed[size, via].searchsorted(indices), strict=True):
+                image = images[via][wanted[via].searchsorted(index)]
+                pools[size, via][place] = image if size == via else _shrink(image, *size)
     return {
         name: Frames(
-            pools[side], needed[side].searchsorted(indices), contents.frame_seconds[indices]
+            pools[routes[name]],
+            needed[routes[name]].searchsorted(one.indices),
+            media.contents.frame_seconds[one.indices],
         )
-        for name, (indices, side, _) in requests.items()
+        for name, one in requests.items()
     }
+
+
+def _union(pairs: Iterable[tuple[T, np.ndarray]]) -> dict[T, np.ndarray]:
+    """The distinct indices under each key, ascending."""
+    merged: dict[T, np.ndarray] = {}
+    for key, indices in pairs:
+        merged[key] = np.union1d(merged.get(key, indices), indices)
+    return merged
 
 
 def _shrink(image: np.ndarray, width: int, height: int) -> np.ndarray:

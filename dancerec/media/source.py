@@ -12,7 +12,10 @@ from dancerec.storage import File
 MAX_SIDE_PIXELS = 8192
 MAX_HOURS = 24
 SAMPLE_RATE = 22_050
+SILENCE = 1e-4  # -80 dB of full scale
 NOMINAL_FRAME_RATE = 30  # of what has none: numbered pictures, and sound
+# The size of pose's frames. Shrinking those is quicker than scaling the full picture again.
+SHARED_SIDE = 360
 
 
 class Images(NamedTuple):
@@ -35,6 +38,10 @@ class Source:
     end_seconds: float | None = None
     layers: dict[str, Images] | None = None  # "rgb", and "flow" and "pose" if published
     cut_from: str | None = None  # for a window, stands for its recording and the way it was cut
+    sound: File | None = None  # heard if `file` is mute
+    # Raised for a file that an earlier release misread, so that nothing made from that is reused.
+    revision: int = 1
+    end_cell: str | None = None  # where in a table `end_seconds` was typed
 
     @property
     def location(self) -> str:
@@ -46,8 +53,10 @@ class Source:
 
     @property
     def key(self) -> str:
-        """Changes with the file and with the stretch, and with nothing else."""
+        """Changes with the files, the stretch and the revision, and with nothing else."""
         key = fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
+        if self.sound or self.revision > 1:
+            key = fingerprint(key, self.sound, self.revision)
         return fingerprint(key, self.cut_from) if self.cut_from else key
 
 
@@ -68,6 +77,12 @@ class Contents:
         start = source.start_seconds or 0.0
         if start < 0 or (source.end_seconds is not None and source.end_seconds <= start):
             raise ClipError(f"has nothing from {start:g} s to {source.end_seconds} s")
+        # Rounding puts an end a little late. Milliseconds or frame numbers put it far later.
+        if source.end_cell and (source.end_seconds or 0) > self.seconds + max(5, self.seconds / 10):
+            raise ClipError(
+                f"lasts {self.seconds:.1f} s, but should end at {source.end_seconds:g} s "
+                f"({source.end_cell}): write times as seconds, or as minutes:seconds"
+            )
         if start >= self.seconds:
             raise ClipError(f"starts at {start:g} s, but the file lasts {self.seconds:.1f} s")
         return start, min(source.end_seconds or self.seconds, self.seconds)
@@ -83,6 +98,11 @@ class FrameRequest(NamedTuple):
     indices: np.ndarray  # (chunks, frames) positions in `Contents.frame_seconds`
     short_side: int
     layer: str = "rgb"
+    via_side: int = 0  # frames are scaled to this first, if it is larger
+
+
+class RevisionRequest(NamedTuple):
+    """Asks for the `Source.revision` that the file needs."""
 
 
 class SoundRequest(NamedTuple):
@@ -106,8 +126,8 @@ class Sound(NamedTuple):
     start_seconds: float
 
 
-Request = FrameRequest | SoundRequest
-Media = Frames | Sound
+Request = FrameRequest | SoundRequest | RevisionRequest
+Media = Frames | Sound | int
 
 
 def check_limits(*, width: int = 0, height: int = 0, seconds: float = 0) -> None:
