@@ -16,6 +16,14 @@ class StorageError(DancerecError):
     """A file or an S3 object could not be read or written."""
 
 
+class BusyError(DancerecError):
+    """Another job holds a folder's lock."""
+
+    def __str__(self) -> str:
+        folder = self.args[0].rpartition("/")[0]
+        return f"Another job is writing to {folder}. Wait for it to end, or choose another --out."
+
+
 class ClipError(DancerecError):
     """One clip cannot be used. The others are not affected."""
 

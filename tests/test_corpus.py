@@ -1,5 +1,8 @@
+import datetime
+import shutil
 import unicodedata
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +11,9 @@ from dancerec import spreadsheet, storage
 from dancerec.config import CorpusSettings
 from dancerec.corpus import read_corpus
 from dancerec.corpus.tables import parse_seconds
-from dancerec.errors import DancerecError
+from dancerec.errors import ClipError, DancerecError
+from dancerec.media.decoder import Decoder
+from tests import files
 
 CLEAN = "path,label,group,split,start,end\na/1.mp4,forró,g1,train,1.5,65\nb/2.mp4,NA,007,val,,\n"
 
@@ -46,6 +51,12 @@ def touch(folder, *names):
         (CLEAN.replace("/", "\\"), "utf-8"),
         (CLEAN.replace("65", "1:05").replace("1.5", "0:00:01.5"), "utf-8"),
         (unicodedata.normalize("NFD", CLEAN), "utf-8"),
+        ("Video\n" + CLEAN.replace("path,label,group", "File name,Dance,dancer_id"), "utf-8"),
+        (CLEAN.replace("path,label,group", "video,genre,song").replace("end", "stop"), "utf-8"),
+        (CLEAN.replace("label,group", "class,subject").replace("start,end", "from,to"), "utf-8"),
+        (CLEAN.replace("end", "duration").replace("65", "63.5"), "utf-8"),
+        (CLEAN.replace("end", "end,genre,duration").replace("65", "65,folk,63.5"), "utf-8"),
+        (CLEAN + CLEAN, "utf-8"),
     ],
 )
 def test_tables_as_spreadsheets_save_them(text, encoding, tmp_path):
@@ -71,6 +82,12 @@ def test_tables_as_spreadsheets_save_them(text, encoding, tmp_path):
         ("path,split\na.mp4,tset\n", "'tset' is not train, val or test"),
         ('path,label\na.mp4,"salsa\nb.mp4,tango\n', "line 2: .* quotation mark"),
         ("path,label\n,salsa\n", "line 2: the path is empty"),
+        ("file,dance,genre\na.mp4,x,y\n", "'dance' and 'genre', and each could be the label"),
+        ("file,song,dancer\na.mp4,x,y\n", "'song' and 'dancer', and each could be the group"),
+        ("path,start,duration_ms\na.mp4,1,2000\n", "'duration_ms', but none named end"),
+        ("path,start,end,duration\na.mp4,1,2,60\n", "line 2: the duration, 60, is not"),
+        ("path,from\na.mp4,Cuba\n", r"line 2: 'Cuba' is not a time.*column from"),
+        ("path,song\na.mp4,x\nb.mp4,\nc.mp4,y\nd.mp4,\n", "line 3: the song is empty.*merged"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(text, message, tmp_path):
@@ -126,6 +143,108 @@ def test_folders_with_clutter(on_s3, tmp_path, request):
     ]
 
 
+def test_all_that_is_not_used_is_named(tmp_path, caplog):
+    unused = ["salsa/a.xyz", "salsa/.b.mp4", "salsa/cover.jpg", "salsa/list.csv", "notes.csv"]
+    touch(tmp_path, "salsa/c.mp4", ".trash/d.mp4", *unused)
+    (tmp_path / "rumba").mkdir()
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    (tmp_path / "clips.csv").write_text("path,label,outfit\nsalsa/c.mp4,salsa,red")
+    assert len(read(tmp_path)) == 1
+    assert all(f"{tmp_path}/{name}" in caplog.text for name in [*unused, ".trash", "rumba", "loop"])
+    assert "not using the column 'outfit'" in caplog.text
+
+
+def test_folders_that_name_no_dance_get_a_remark(tmp_path, caplog):
+    touch(tmp_path, "1987/a.mp4", "Unlabelled/b.mp4", "salsa/c.mp4")
+    assert [clip.label for clip in read(tmp_path)] == ["1987", None, "salsa"]
+    assert "'1987' is taken as a class" in caplog.text
+    assert "'Unlabelled' is not a class" in caplog.text
+    assert "'salsa'" not in caplog.text
+
+
+def test_a_table_under_another_name_gives_class_folders_their_groups(tmp_path):
+    touch(tmp_path, "salsa/a.mp4", "salsa/b.mp4", "tango/c.mp4")
+    (tmp_path / "songs.csv").write_text("file,song\nsalsa/a.mp4,one\nsalsa/b.mp4,one\n")
+    (tmp_path / "people.csv").write_text("dancer,video\nAna,yes\n")
+    assert [(clip.label, clip.group) for clip in read(tmp_path)] == [
+        ("salsa", "one"),
+        ("salsa", "one"),
+        ("tango", f"{tmp_path}/tango/c"),
+    ]
+    shutil.copy(tmp_path / "songs.csv", tmp_path / "songs-old.csv")
+    with pytest.raises(DancerecError, match=r"songs-old.csv and .*songs.csv each describe"):
+        read(tmp_path)
+
+
+def test_a_workbook_reads_as_it_shows(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet.append(["Our clips"])
+    sheet.append(["File", "Dance", "Song", "Start", "End"])
+    sheet.append(["a.mp4", "盆踊り", 7, 1.5, datetime.time(1, 5)])
+    sheet.append(["b.mp4", "čardáš", None, None, datetime.time(0, 1, 5)])
+    sheet["C3"].number_format, sheet["E3"].number_format = "000", "h:mm"
+    sheet.merge_cells("C3:C4")
+    book.create_sheet("Notes").append(["Filmed in May"])
+    book.save(tmp_path / "dances.xlsx")
+    assert [(c.label, c.group, c.start, c.end) for c in read(tmp_path / "dances.xlsx")] == [
+        ("盆踊り", "007", 1.5, 65),
+        ("čardáš", "007", None, 65),
+    ]
+    assert "sheet Notes" in caplog.text
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "dances.xlsx")
+    with pytest.raises(DancerecError, match="each list clips"):
+        read(tmp_path / "dances.xlsx")
+    (tmp_path / "dances.xlsx").write_bytes(b"PK")
+    with pytest.raises(DancerecError, match="cannot be read"):
+        read(tmp_path / "dances.xlsx")
+
+
+def test_a_code_page_is_never_assumed_in_silence(tmp_path, caplog):
+    read_table(tmp_path, "path,label\na.mp4,čardáš\n")
+    assert not caplog.text
+    read_table(tmp_path, "path,label\na.mp4,čardáš\n", "cp1250")
+    assert all(words in caplog.text for words in ("windows-1252", "èardáš", "CSV UTF-8"))
+
+
+def test_a_clip_under_two_labels_teaches_neither_and_keeps_both_groups(tmp_path, caplog):
+    text = "path,label,group\na.mp4,salsa,x\na.mp4,mambo,y\nb.mp4,salsa,y\n"
+    assert [(c.label, c.group) for c in read_table(tmp_path, text)] == [(None, "x"), ("salsa", "x")]
+    assert "a.mp4 (mambo and salsa)" in caplog.text
+
+
+def test_an_end_far_past_the_file_is_refused_with_its_place(tmp_path):
+    files.write(tmp_path / "a.m4a", video=None)
+    late, far = (c.source for c in read_table(tmp_path, "path,stop\na.m4a,5\na.m4a,4000\n"))
+    contents = Decoder().contents(late)
+    assert contents.stretch(late) == (0, contents.seconds)
+    with pytest.raises(ClipError, match=r"should end at 4000 s \(.*line 3, column stop\)"):
+        contents.stretch(far)
+
+
+@pytest.mark.parametrize("table", [None, "path\n{0}\n", "path\n{0}\n{1}\n"])
+@pytest.mark.parametrize(
+    "names", [("a.mp4", "a.m4a"), ("Show [id].f137.mp4", "Show [id].f140.m4a")]
+)
+def test_picture_and_sound_of_one_name_are_one_clip(names, table, tmp_path):
+    files.write(tmp_path / names[0], audio=None)
+    files.write(tmp_path / names[1], video=None)
+    [clip] = read_table(tmp_path, table.format(*names)) if table else read(tmp_path)
+    contents = Decoder().contents(clip.source)
+    assert (clip.path, contents.width, contents.has_audio) == (f"{tmp_path}/{names[0]}", 192, True)
+
+
+def test_among_files_of_one_name_the_readable_video_is_used(tmp_path, caplog):
+    (tmp_path / "a.mp4").write_bytes(bytes(999_999))
+    files.write(tmp_path / "a.mkv", seconds=1)
+    files.write(tmp_path / "a.wav", seconds=1, video=None, audio="pcm_s16le")
+    files.write(tmp_path / "b.mp4", seconds=1)
+    files.write(tmp_path / "b.mov", seconds=3)  # another video, which only shares the name
+    assert sorted(clip.path[-5:] for clip in read(tmp_path)) == ["a.mkv", "b.mov", "b.mp4"]
+    assert f"{tmp_path}/a.mp4, {tmp_path}/a.wav" in caplog.text
+
+
 def test_split_folders(tmp_path, caplog):
     touch(tmp_path, "Train/salsa/a.mp4", "validation/salsa/b.mp4", "test/c.mp4")
     found = {(clip.split, clip.label) for clip in read(tmp_path)}
@@ -160,5 +279,5 @@ def test_written_cells_are_never_formulas_and_read_back(tmp_path, text):
     written = storage.read_text(location)
     cell = written.partition("clip,")[2].lstrip('" \t\r\n')
     assert not cell.startswith(("=", "+", "@", "-")) or float(cell) <= 0
-    [(_, row)] = spreadsheet.Sheet(location, written, key="path")
+    [(_, row)] = spreadsheet.Sheet(location, written, "path")
     assert row["label"].strip() == text.strip()

@@ -1,82 +1,139 @@
-"""Folders and lists -> clips."""
+"""Folders and lists -> clips. Whatever is not used is named in a warning."""
 
 import logging
-import unicodedata
-from pathlib import PurePosixPath
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
 
-from dancerec import storage
+from dancerec import spreadsheet, storage
 from dancerec.config import CorpusSettings
 from dancerec.corpus import folders, published, tables
-from dancerec.corpus.clip import SPLIT_NAMES, Clip, tidy
+from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of, tidy
+from dancerec.corpus.same_name import choose_files
+from dancerec.corpus.splits import merge_groups
+from dancerec.corpus.tables import Table
 from dancerec.errors import DancerecError, first_few, suggest
-from dancerec.media.source import Source
+from dancerec.spreadsheet import Page
+from dancerec.storage import File
 
 log = logging.getLogger(__name__)
 
 
-def read_corpus(location: str, settings: CorpusSettings) -> list[Clip]:
-    """The clips of a folder, a list or a folder of lists, in the corpus's own order."""
+def read_corpus(location: str, settings: CorpusSettings, *, open_media: bool = True) -> list[Clip]:
+    """The clips of a folder, a list or a folder of lists, in the corpus's own order.
+
+    With `open_media`, files of one name are opened to choose among them.
+    """
     location = storage.absolute(location)
     videos = storage.absolute(settings.videos) if settings.videos else None
-    clips = _read(location, videos)
+    clips = _read(location, videos, open_media)
     if not clips:
         raise DancerecError(
-            f"{location} has no clips. A corpus is a folder with a subfolder of videos a class, "
-            "or a table with the columns path and label."
+            f"{location} has no clips. A corpus is a folder with one subfolder of videos per "
+            "class, or a table with the columns path and label."
         )
     _settle_labels(clips, settings.rename)
+    clips = _merge_repeats(clips)
     return _choose_classes(clips, settings.classes) if settings.classes else clips
 
 
-def _read(location: str, videos: str | None) -> list[Clip]:
-    if file := storage.stat(location):
-        if folders.is_media(location):
-            return folders.clips_in(location.rpartition("/")[0], [file])
-        return _read_lists([location], videos)
-    files = storage.walk(location)
-    if not files and not storage.is_folder(location):
-        raise DancerecError(f"There is nothing at {location}.")
-    lists = [file.location for file in files if folders.is_list_in(location, file.location)]
-    if known := [name for name in lists if published.is_published(name)]:
-        return _read_lists(known, videos)
-    media = [file for file in files if folders.is_clip_in(location, file.location)]
-    if videos or not media:
-        return _read_lists(
-            [n for n in lists if not n.endswith(".txt") or tables.is_table(n)], videos
+def root_of(location: str, settings: CorpusSettings) -> str:
+    """The folder that a corpus's paths start from."""
+    location = storage.absolute(settings.videos or location)
+    return location.rpartition("/")[0] if storage.stat(location) else location
+
+
+def _read(location: str, videos: str | None, open_media: bool) -> list[Clip]:
+    file = storage.stat(location)
+    if file and folders.is_media(location):
+        return _from_folders(location.rpartition("/")[0], [file], open_media)
+    if file:
+        root, listing = location.rpartition("/")[0], folders.Listing([], [location], {})
+    else:
+        root, listing = location, folders.survey(location)
+    pages = [page for name in listing.lists for page in spreadsheet.read_pages(name)]
+    if known := [page for page in pages if published.is_published(page)]:
+        _report_unused([page for page in pages if page not in known])
+        return published.read(known, videos or root, open_media)
+    folders.report_unused(listing.unused)
+    found = [table for page in pages if (table := Table.of(page))]
+    if not listing.media or videos:
+        if pages and not found:
+            raise DancerecError(
+                f"{pages[0].place} has no column named path. "
+                "Start it with a header line, such as: path,label"
+            )
+        _refuse_rival_sheets(found)
+        _report_unused([page for page in pages if not any(t.page is page for t in found)])
+        return tables.read(found, videos)
+    own = _own_tables(found, listing.media)
+    _report_unused([page for page in pages if not any(table.page is page for table in own)])
+    if not own:
+        return _from_folders(root, listing.media, open_media)
+    return _with_tables(root, own, listing.media, open_media)
+
+
+def _from_folders(root: str, files: Sequence[File], open_media: bool) -> list[Clip]:
+    named = defaultdict(list)
+    for file in files:
+        named[name_of(file.location)].append(file)
+    chosen = choose_files(named, open_media=open_media, one_each=False).values()
+    return folders.clips_in(root, [clip for clips in chosen for clip in clips])
+
+
+def _own_tables(found: Sequence[Table], media: Sequence[File]) -> list[Table]:
+    """The tables beside class folders that describe them. They know the groups and splits."""
+    if own := [table for table in found if table.page.name in ("clips", *SPLIT_NAMES)]:
+        return own
+    names = {file.location.rpartition("/")[2] for file in media}
+    own = [table for table in found if table.describes(names)]
+    if len(own) > 1:
+        raise DancerecError(
+            f"{' and '.join(table.page.place for table in own)} each describe the clips. "
+            "Give the right one as the corpus, or rename it to clips.csv."
         )
-    # A folder's own tables know its groups and splits, without which clips would leak.
-    own_tables = [n for n in lists if PurePosixPath(n).stem.lower() in ("clips", *SPLIT_NAMES)]
-    own_tables = [name for name in own_tables if tables.is_table(name)]
-    if not own_tables:
-        return folders.clips_in(location, media)
-    clips = _read_lists(own_tables, None)
-    listed = {clip.source.location for clip in clips if clip.source}
-    unlisted = [file for file in media if file.location not in listed]
-    rest = f"; the {len(unlisted):,} files that are not listed have no label" * bool(unlisted)
-    log.info("Using %s%s", first_few(own_tables), rest)
-    return clips + [Clip(file.location, source=Source(file)) for file in unlisted]
+    return own
 
 
-def _read_lists(lists: list[str], videos: str | None) -> list[Clip]:
-    if lists and published.is_published(lists[0]):
-        return published.read(lists, videos or lists[0].rpartition("/")[0])
-    clips = [clip for name in lists for clip in tables.read(name, videos)]
-    files = storage.stat_many(clip.path for clip in clips)
-    # A Mac spells "é" in file names with two code points, and a spreadsheet with one.
-    spellings = {
-        unicodedata.normalize(form, clip.path): clip.path
+def _with_tables(
+    root: str, own: Sequence[Table], media: Sequence[File], open_media: bool
+) -> list[Clip]:
+    """The tables' clips, and then the files that they do not list."""
+    clips = tables.read(own, None, media)
+    sources = [clip.source for clip in clips if clip.source]
+    listed = {file for source in sources for file in (source.file, source.sound)}
+    rest = [file for file in media if file not in listed]
+    placed = {c.path: c for c in folders.clips_in(root, [(f, None) for f in media], quiet=True)}
+    if not any(clip.label for clip in clips):
+        for clip in (clip for clip in clips if clip.path in placed):
+            clip.label, clip.split = placed[clip.path].label, clip.split or placed[clip.path].split
+    # Notes on a few clips, under a name of their own, take no label from the others.
+    keeps_folders = all(table.page.name not in ("clips", *SPLIT_NAMES) for table in own) and all(
+        tidy(clip.label or "").casefold() == tidy(placed[clip.path].label or "").casefold()
         for clip in clips
-        if clip.path not in files and not clip.path.isascii()
-        for form in ("NFC", "NFD")
-    }
-    files |= {spellings[path]: file for path, file in storage.stat_many(spellings).items()}
-    for clip in clips:
-        if clip.path in files:
-            clip.attach(files[clip.path])
-    footers = {c.path for c in clips if not (c.source or c.label or PurePosixPath(c.path).suffix)}
-    if footers:  # such as a row of totals
-        log.info("Ignoring rows that name no file: %s", first_few(sorted(footers)))
-    return [clip for clip in clips if clip.path not in footers]
+        if clip.path in placed
+    )
+    log.warning("Using %s", first_few(table.page.place for table in own))
+    unlisted = _from_folders(root, rest, open_media)
+    if unlisted:
+        fate = "labelled by their folders" if keeps_folders else "without a label"
+        log.warning("Not listed there, so %s: %s", fate, first_few(c.path for c in unlisted))
+    return clips + [c if keeps_folders else replace(c, label=None, split=None) for c in unlisted]
+
+
+def _refuse_rival_sheets(found: Sequence[Table]) -> None:
+    for a, b in combinations((table.page for table in found), 2):
+        if a.location == b.location and not {a.name, b.name} <= SPLIT_NAMES.keys():
+            raise DancerecError(
+                f"{a.place} and {b.place} each list clips. Keep one, or name the sheets "
+                "train, val and test."
+            )
+
+
+def _report_unused(pages: Sequence[Page]) -> None:
+    if places := [page.place for page in pages]:
+        log.warning("Not used as a list of clips: %s", first_few(places, 20))
 
 
 def _settle_labels(clips: list[Clip], rename: dict[str, str]) -> None:
@@ -89,6 +146,31 @@ def _settle_labels(clips: list[Clip], rename: dict[str, str]) -> None:
             label = renamed.get(tidy(clip.label).casefold(), tidy(clip.label))
             settled[clip.label] = spellings.setdefault(label.casefold(), label)
         clip.label = settled.get(clip.label or "") or None
+
+
+def _merge_repeats(clips: list[Clip]) -> list[Clip]:
+    """One clip for rows that name the same footage. Rows in two splits stay, to show as a leak."""
+    rows = defaultdict(list)
+    for clip in clips:
+        rows[clip.path, clip.start or 0, clip.end].append(clip)
+    repeats = [same for same in rows.values() if len(same) > 1]
+    if any(clip.group != same[0].group for same in repeats for clip in same):
+        merge_groups(clips, [None] * len(clips))
+    dropped: dict[int, str] = {}
+    disputed = []
+    for same in repeats:
+        labels = sorted({clip.label for clip in same if clip.label})
+        if len(labels) > 1:
+            disputed.append(f"{same[0].path} ({' and '.join(labels)})")
+        splits = list(dict.fromkeys([c.split for c in same if c.split] or [same[0].split]))
+        for clip, split in zip(same, splits, strict=False):
+            clip.label, clip.split = labels[0] if len(labels) == 1 else None, split
+        dropped |= {id(clip): clip.path for clip in same[len(splits) :]}
+    if dropped:
+        log.warning("Listed more than once, and used once: %s", first_few(dropped.values()))
+    if disputed:
+        log.warning("Listed under two labels, so left without one: %s", first_few(disputed))
+    return [clip for clip in clips if id(clip) not in dropped]
 
 
 def _choose_classes(clips: list[Clip], names: tuple[str, ...]) -> list[Clip]:

@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dancerec.hashing import fingerprint
-from dancerec.media.source import Images, Source
+from dancerec.media.source import Source
 from dancerec.storage import File
 
 MISSING = "does not exist: correct its path, or download it"
@@ -21,6 +22,7 @@ SPLIT_NAMES = {
 # Published data sets say in a file's name which video it was cut from.
 _UCF_NAME = re.compile(r"v_(\w+_g\d\d)_c\d\d")
 _KINETICS_NAME = re.compile(r"([\w-]{11})_(\d{6})_(\d{6})")
+_AIST_NAME = re.compile(r"(g[A-Z]{2}_s[A-Z]{2})_c(?:\d\d|All)((?:_d\d\d)+_m\w+)")
 _LONGEST_CUT_SECONDS = 600  # tells a start and an end from a date and a time
 
 
@@ -44,8 +46,8 @@ class Clip:
     def is_tested(self) -> bool:
         return self.split == "test" and bool(self.label) and not self.leaks
 
-    def attach(self, file: File | None, layers: dict[str, Images] | None = None) -> None:
-        self.source = Source(file, self.start, self.end, layers)
+    def attach(self, file: File | None, **more: Any) -> None:
+        self.source = Source(file, self.start, self.end, **more)
 
     def cut(self, spans: Iterable[Sequence[float]], recipe: object) -> list["Clip"]:
         """Its windows. They share its group, and so its split."""
@@ -56,19 +58,28 @@ class Clip:
                 self,
                 start=start,
                 end=end,
-                source=Source(self.source.file, start, end, self.source.layers, cut_from),
+                source=replace(
+                    self.source, start_seconds=start, end_seconds=end, cut_from=cut_from
+                ),
                 whole=self,
             )
             for start, end in spans
         ]
 
 
+def name_of(path: str) -> str:
+    """The path without its extension, and without a downloader's format number such as `.f137`."""
+    return re.sub(r"\.f(\d{2,4}|(hls|dash)-[^./]+)(-\w+)?$", "", posixpath.splitext(path)[0])
+
+
 def _origin(path: str) -> str:
     """The video that a file was cut from, if its name says so, or else the file itself."""
-    without_suffix = posixpath.splitext(path)[0]
+    without_suffix = name_of(path)
     name = without_suffix.rpartition("/")[2]
     if ucf := _UCF_NAME.fullmatch(name):
         return ucf[1]
+    if aist := _AIST_NAME.fullmatch(name):  # one take, from any camera
+        return aist[1] + aist[2]
     cut = _KINETICS_NAME.fullmatch(name)
     if cut and 0 < int(cut[3]) - int(cut[2]) <= _LONGEST_CUT_SECONDS:
         return cut[1]

@@ -45,7 +45,9 @@ class Survey:
 
 
 def survey(corpus: str, settings: Settings, *, open_media: bool) -> Survey:
-    findings = [Finding(clip) for clip in read_corpus(corpus, settings.corpus)]
+    findings = [
+        Finding(clip) for clip in read_corpus(corpus, settings.corpus, open_media=open_media)
+    ]
     if open_media:
         _open_all(findings, settings)
     usable = [finding for finding in findings if not finding.error]

@@ -1,50 +1,164 @@
 """A corpus as a table with `path`, and optionally `label`, `group`, `split`, `start`, `end`."""
 
+import logging
+import posixpath
 import re
-from difflib import get_close_matches
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import NamedTuple
 
-from dancerec import spreadsheet, storage
-from dancerec.corpus.clip import SPLIT_NAMES, Clip, tidy
-from dancerec.errors import DancerecError
+from dancerec import storage
+from dancerec.corpus import columns, folders
+from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of, tidy
+from dancerec.corpus.same_name import report_pairs
+from dancerec.errors import first_few
+from dancerec.spreadsheet import Page, Sheet
+from dancerec.storage import File
 
-COLUMNS = ("path", "label", "group", "split", "start", "end")
+log = logging.getLogger(__name__)
+
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?", re.I)
 _THOUSANDS = re.compile(r"(?P<whole>\d{1,2}(?:[\s']\d{3}|[.,]\d{3}(?=[.,])))(?P<fraction>[.,]\d+)?")
 
 
-def is_table(location: str) -> bool:
-    return bool(_sheet(location).header)
+class Row(NamedTuple):
+    clip: Clip
+    end_cell: str | None
 
 
-def _sheet(location: str) -> spreadsheet.Sheet:
-    return spreadsheet.Sheet(location, spreadsheet.read_text(location), key="path")
+@dataclass(frozen=True)
+class Table:
+    page: Page
+    sheet: Sheet
 
+    @classmethod
+    def of(cls, page: Page) -> "Table | None":
+        """None unless it has a column of paths."""
+        sheet = Sheet(page.place, page.text, *columns.PATH_NAMES)
+        return cls(page, sheet) if sheet.header else None
 
-def read(location: str, videos: str | None) -> list[Clip]:
-    folder, _, name = location.rpartition("/")
-    sheet = _sheet(location)
-    _check_header(sheet)
-    named_split = SPLIT_NAMES.get(name.rpartition(".")[0].lower())
-    clips = []
-    for line, row in sheet:
-        try:
-            if not row.get("path"):
-                raise ValueError("the path is empty")
-            start, end = (parse_seconds(row.get(c, ""), sheet.delimiter) for c in ("start", "end"))
-            if end is not None and end <= (start or 0):
-                raise ValueError(f"the end, {row['end']}, is not after the start")
-            clip = Clip(
-                path=storage.resolve(videos or folder or "/", row["path"].replace("\\", "/")),
-                label=row.get("label"),
-                group=tidy(row.get("group", "")),
-                split=parse_split(row.get("split", "")) or named_split,
-                start=start,
-                end=end,
+    def describes(self, file_names: Collection[str]) -> bool:
+        """Whether it says something that we use about any of these files."""
+        cells = (cell for _, row in islice(self.sheet, 1000) for cell in row.values())
+        if not any(re.split(r"[/\\]", cell)[-1] in file_names for cell in cells):
+            return False
+        names = columns.find_columns(self.sheet.header, self.page.place)
+        return bool(names.keys() - {"path", "duration"})
+
+    def rows(self, videos: str | None) -> Iterator[Row]:
+        sheet, folder = self.sheet, videos or self.page.location.rpartition("/")[0] or "/"
+        names = columns.find_columns(sheet.header, sheet.location)
+        self._report(names)
+        groups = []
+        for line, cells in sheet:
+            row = {column: cells.get(name, "") for column, name in names.items()}
+            try:
+                if not row["path"]:
+                    raise ValueError("the path is empty")
+                start, end = self._stretch(row, names)
+                split = parse_split(row.get("split", "")) or SPLIT_NAMES.get(self.page.name)
+            except ValueError as error:
+                raise sheet.fault(line, str(error)) from None
+            path = storage.resolve(folder, row["path"].replace("\\", "/"))
+            group = tidy(row.get("group", ""))
+            if "group" in row and row.get("label", True):
+                groups.append((line, group))
+            column = names.get("end" if row.get("end") else "duration")
+            cell = f"{sheet.location}, line {line}, column {column}" if end else None
+            yield Row(Clip(path, row.get("label"), group, split, start, end), cell)
+        self._check_groups(groups, names.get("group"))
+
+    def _stretch(
+        self, row: dict[str, str], names: dict[str, str]
+    ) -> tuple[float | None, float | None]:
+        times = []
+        for column in ("start", "end", "duration"):
+            try:
+                times.append(parse_seconds(row.get(column, ""), self.sheet.delimiter))
+            except ValueError as error:
+                raise ValueError(f"{error} (in the column {names[column]})") from None
+        start, end, duration = times
+        if duration is not None:
+            if end is not None and abs(end - (start or 0) - duration) > 1:
+                raise ValueError(
+                    f"the duration, {row['duration']}, is not the time from the start to the end. "
+                    "If it is the whole file's, rename its column"
+                )
+            end = (start or 0) + duration if end is None else end
+        if end is not None and end <= (start or 0):
+            raise ValueError(f"the end, {row.get('end') or f'{end:g}'}, is not after the start")
+        return start, end
+
+    def _report(self, names: dict[str, str]) -> None:
+        self.page.report_encoding()
+        if renamed := [f"{name!r} as the {ours}" for ours, name in names.items() if name != ours]:
+            log.warning("%s: taking the column %s", self.page.place, ", ".join(renamed))
+        if unused := [repr(n) for n in self.sheet.header if n and n not in names.values()]:
+            log.warning("%s: not using the column %s", self.page.place, first_few(unused, 30))
+
+    def _check_groups(self, groups: Sequence[tuple[int, str]], column: str | None) -> None:
+        empty = [line for line, group in groups if not group]
+        if not empty or len(empty) == len(groups):
+            return
+        # Merged cells export like this, and taking each empty row as a group would then leak.
+        if groups[0][1] and not any(a and a == b for (_, a), (_, b) in pairwise(groups)):
+            raise self.sheet.fault(
+                empty[0],
+                f"the {column} is empty, as on {len(empty) - 1:,} more lines. If its cells were "
+                "merged, fill the group in on every line. Give a clip that stands alone a group "
+                "of its own",
             )
-        except ValueError as error:
-            raise sheet.fault(line, str(error)) from None
-        clips.append(clip)
+        log.warning(
+            "%s: the %s is empty on line %s, so each such file is a group of its own",
+            self.page.place,
+            column,
+            first_few(empty),
+        )
+
+
+def read(
+    tables: Sequence[Table], videos: str | None, media: Sequence[File] | None = None
+) -> list[Clip]:
+    """The tables' clips, each with its files. `media` spares listing their folders."""
+    rows = [row for table in tables for row in table.rows(videos)]
+    files = _find({row.clip.path for row in rows})
+    pictures = {path for path in files if not folders.is_sound(path)}
+    if media is None:
+        parents = {path.rpartition("/")[0] for path in pictures}
+        media = storage.files_in(parents, folders.SOUND_SUFFIXES)
+    sounds = {name_of(file.location): file for file in media if folders.is_sound(file.location)}
+    beside = {path: sounds[name_of(path)] for path in pictures if name_of(path) in sounds}
+    report_pairs(sorted(file.location for file in beside.values()))
+    heard = {_footage(beside[r.clip.path].location, r.clip) for r in rows if r.clip.path in beside}
+    clips, footers = [], []
+    for clip, end_cell in rows:
+        if clip.path in files:
+            clip.attach(files[clip.path], sound=beside.get(clip.path), end_cell=end_cell)
+        if not (clip.source or clip.label or posixpath.splitext(clip.path)[1]):
+            footers.append(clip.path)  # such as a row of totals
+        elif _footage(clip.path, clip) not in heard:
+            clips.append(clip)
+    if footers:
+        log.warning("Ignoring rows that name no file: %s", first_few(footers))
     return clips
+
+
+def _footage(path: str, clip: Clip) -> tuple[object, ...]:
+    return path, clip.start, clip.end, clip.label
+
+
+def _find(paths: Collection[str]) -> dict[str, File]:
+    files = storage.stat_many(paths)
+    # A Mac spells "é" in file names with two code points, and a spreadsheet with one.
+    spellings = {
+        unicodedata.normalize(form, path): path
+        for path in paths
+        if path not in files and not path.isascii()
+        for form in ("NFC", "NFD")
+    }
+    return files | {spellings[path]: file for path, file in storage.stat_many(spellings).items()}
 
 
 def parse_seconds(text: str, delimiter: str = ",") -> float | None:
@@ -67,23 +181,3 @@ def parse_split(text: str) -> str | None:
     if text and text.lower() not in SPLIT_NAMES:
         raise ValueError(f"the split {text!r} is not train, val or test")
     return SPLIT_NAMES.get(text.lower())
-
-
-def _check_header(sheet: spreadsheet.Sheet) -> None:
-    if not sheet.header:
-        raise DancerecError(
-            f"{sheet.location} has no column named path. "
-            "Start it with a header line, such as: path,label"
-        )
-    others = [name for name in sheet.header if name not in COLUMNS]
-    for column in COLUMNS:
-        if sheet.header.count(column) > 1:
-            raise DancerecError(f"{sheet.location} has two columns named {column}. Remove one.")
-        # Passing over `groups` or `start (s)` in silence would give a wrong result.
-        alike = get_close_matches(column, others, cutoff=0.8)
-        alike += [name for name in others if column in re.split(r"[\W_]+", name)]
-        if alike and column not in sheet.header:
-            raise DancerecError(
-                f"{sheet.location} has a column {alike[0]!r}, but none named {column}. "
-                f"Rename it to {column} or, if it is something else, add an empty {column} column."
-            )

@@ -78,7 +78,7 @@ def _families(evidence: dict[str, Any], families: Mapping[str, Sequence[str]]) -
 def _failures(location: str) -> list[tuple[str, list[str]]]:
     """The files for each kind of reason, the commonest kind first."""
     kinds: dict[str, list[dict[str, str]]] = defaultdict(list)
-    for _, row in spreadsheet.Sheet(location, spreadsheet.read_text(location), key="reason"):
+    for _, row in spreadsheet.Sheet(location, storage.read_text(location), "reason"):
         kinds[re.sub(r"[\d.]+", "", row["reason"])].append(row)
     ranked = sorted(kinds.values(), key=len, reverse=True)
     return [(rows[0]["reason"], [os.path.basename(row["path"]) for row in rows]) for rows in ranked]

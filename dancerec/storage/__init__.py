@@ -1,16 +1,20 @@
 """Files by location: a local path or an `s3://` URL. Every failure is a `StorageError`."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import BinaryIO
 
 from dancerec.errors import UsageError
-from dancerec.storage import local, s3
+from dancerec.storage import lease, local, s3
 from dancerec.storage.file import File
 
 __all__ = ["File"]
+
+log = logging.getLogger(__name__)
 
 
 def is_s3(location: str) -> bool:
@@ -60,8 +64,20 @@ def stat_many(locations: Iterable[str]) -> dict[str, File]:
 
 
 def walk(folder: str) -> list[File]:
-    """Every file below `folder`, in order of name; none if there is no such folder."""
+    """Every file below `folder`, in order of name; none if there is no such folder.
+
+    An empty or hidden local folder is listed too, with a `/` at its end, and is not entered.
+    """
     return sorted(_backend(folder).walk(folder))
+
+
+def files_in(folders: Iterable[str], suffixes: tuple[str, ...]) -> list[File]:
+    """The files with these extensions that lie directly in `folders`."""
+    return sorted(file for one in folders for file in _backend(one).files_in(one, suffixes))
+
+
+def modified_at(location: str) -> float:
+    return _backend(location).modified_at(location)
 
 
 def open_binary(location: str) -> BinaryIO:
@@ -74,16 +90,48 @@ def read_bytes(location: str) -> bytes:
 
 
 def read_text(location: str) -> str:
-    """A file that a person saved: Unicode or, as Excel writes it, Windows-1252."""
+    text, encoding = decode(read_bytes(location))
+    report_encoding(location, text, encoding)
+    return text
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """Text that a person saved, and its encoding: Unicode or, as Excel writes it, Windows-1252."""
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(read_bytes(location), user_encodings=["utf-8", "windows-1252"])
-    return text.unicode_markup or ""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    return text.unicode_markup or "", text.original_encoding or "utf-8"
+
+
+def report_encoding(location: str, text: str, encoding: str) -> None:
+    """The bytes of a code page do not say which one it is."""
+    if not encoding.startswith(("utf", "ascii")):
+        example = re.search(r"\w*[^\x00-\x7f][^\s,;]*", text)
+        log.warning(
+            "%s is not in Unicode, so the encoding %s was assumed. If %r is not what you typed, "
+            'save it again as "CSV UTF-8"',
+            location,
+            encoding,
+            example[0] if example else "",
+        )
 
 
 def write_bytes(location: str, data: bytes) -> None:
     """Writes all of `data` or nothing: no reader ever sees half a file."""
     _backend(location).write_bytes(location, data)
+
+
+def move(source: str, target: str) -> None:
+    """Replaces `target` in one step. Both are on one disk, or in one bucket."""
+    _backend(source).move(source, target)
+
+
+def locked(location: str) -> AbstractContextManager[Callable[[], None]]:
+    """Holds the lock file at `location`, or raises `BusyError`. A killed holder blocks nobody.
+
+    The function that it gives raises `BusyError` if the lock has been lost since.
+    """
+    return lease.locked(location) if is_s3(location) else local.locked(location)
 
 
 def remove(location: str) -> None:

@@ -1,16 +1,17 @@
 """Storage on a local or mounted disk."""
 
 import errno
+import fcntl
 import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from dancerec.errors import StorageError
+from dancerec.errors import BusyError, StorageError
 from dancerec.storage.file import File
 
 
@@ -39,7 +40,8 @@ def walk(folder: str) -> Iterable[File]:
     paths = list(_paths_below(folder, frozenset())) if os.path.isdir(folder) else []
     files = stat_many(paths)
     # A link to nowhere is listed too, so that its clip is reported and not quietly dropped.
-    return [files.get(p) or File(p, 0, "") for p in paths if p in files or os.path.islink(p)]
+    listed = (p for p in paths if p in files or p.endswith("/") or os.path.islink(p))
+    return [files.get(path) or File(path, 0, "") for path in listed]
 
 
 def _paths_below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
@@ -48,11 +50,26 @@ def _paths_below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
         return
     with _explained("list", folder):
         entries = list(os.scandir(folder))
+    if ancestors and not entries:
+        yield f"{folder}/"
     for entry in entries:
-        if not entry.is_dir():
+        if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
             yield entry.path
-        elif not entry.name.startswith(".") and entry.name != "lost+found":
+        elif entry.name.startswith(".") or entry.name == "lost+found":
+            yield f"{entry.path}/"
+        else:
             yield from _paths_below(entry.path, ancestors | {real})
+
+
+def files_in(folder: str, suffixes: tuple[str, ...]) -> Iterable[File]:
+    with _explained("list", folder):
+        names = [name for name in os.listdir(folder or "/") if name.lower().endswith(suffixes)]
+    return stat_many(f"{folder}/{name}" for name in names).values()
+
+
+def modified_at(path: str) -> float:
+    with _explained("read", path):
+        return os.path.getmtime(path)
 
 
 def open_binary(path: str) -> BinaryIO:
@@ -77,6 +94,38 @@ def write_bytes(path: str, data: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def move(source: str, target: str) -> None:
+    with _explained("write", target):
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source, target)
+
+
+@contextmanager
+def locked(path: str) -> Iterator[Callable[[], None]]:
+    """The kernel frees the lock when its holder dies. Folders made for it go if they stay empty."""
+    made = [folder for folder in Path(path).parents if not folder.exists()]
+    with _explained("write", path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        with _explained("lock", path):
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                    raise FileNotFoundError  # its holder has just removed it, and a third has come
+            except (BlockingIOError, FileNotFoundError):
+                raise BusyError(path) from None
+        try:
+            yield lambda: None
+        finally:
+            with suppress(OSError):
+                os.unlink(path)
+                for folder in made:
+                    folder.rmdir()
+    finally:
+        os.close(descriptor)
 
 
 def remove(path: str) -> None:

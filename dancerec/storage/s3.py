@@ -25,8 +25,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class _NotFound(StorageError):
+class NotFound(StorageError):
     pass
+
+
+class Overtaken(StorageError):
+    """A conditional write found that someone else had written first."""
 
 
 @cache
@@ -63,7 +67,8 @@ def _patiently(action: str, url: str, request: Callable[..., T]) -> T:
             if status in (401, 403) and code not in _REASONS:
                 reason += ". Check the AWS credentials and the bucket's policy"
             if status < 500 and status != 429 and code not in _PASSING_CODES:
-                kind = _NotFound if code in ("404", "NoSuchKey") else StorageError
+                kind = NotFound if code in ("404", "NoSuchKey") else StorageError
+                kind = Overtaken if status in (409, 412) else kind
                 raise kind(f"Cannot {action} {url}: {reason}.") from None
         except (
             exceptions.ConnectionError,
@@ -88,7 +93,7 @@ def _file(url: str, size: int, etag: str) -> File:
 def _head(url: str) -> Iterator[File]:
     try:
         head = _patiently("read", url, lambda **at: client().head_object(**at))
-    except _NotFound:
+    except NotFound:
         return
     yield _file(url, head["ContentLength"], head["ETag"])
 
@@ -125,6 +130,15 @@ def stat_many(urls: Iterable[str]) -> dict[str, File]:
 
 def walk(folder: str) -> Iterable[File]:
     return _list(folder)
+
+
+def files_in(folder: str, suffixes: tuple[str, ...]) -> Iterable[File]:
+    return [f for f in _list(folder, Delimiter="/") if f.location.lower().endswith(suffixes)]
+
+
+def modified_at(url: str) -> float:
+    head = _patiently("read", url, lambda **at: client().head_object(**at))
+    return head["LastModified"].timestamp()
 
 
 def read_bytes(url: str, **options: str) -> bytes:
@@ -165,8 +179,13 @@ def open_binary(url: str) -> BinaryIO:
     return io.BufferedReader(_RangeReader(file), read_ahead)
 
 
-def write_bytes(url: str, data: bytes) -> None:
-    _patiently("write", url, lambda **at: client().put_object(**at, Body=data))
+def write_bytes(url: str, data: bytes, **conditions: str) -> None:
+    _patiently("write", url, lambda **at: client().put_object(**at, Body=data, **conditions))
+
+
+def move(source: str, target: str) -> None:
+    write_bytes(target, read_bytes(source))
+    remove(source)
 
 
 def remove(url: str) -> None:
