@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 RIVAL := .tools/video2dataset
 CLIPS ?= $(or $(DANCEREC_TEST_DATA),../shared/data)/bachata-720p
 
-.PHONY: install weights demo test lint bench
+.PHONY: install weights test-weights demo test lint bench
 
 install: $(INSTALLED)
 
@@ -16,10 +16,13 @@ $(INSTALLED): pyproject.toml
 weights: install
 	$(BIN)/dancerec weights
 
+test-weights: weights
+	$(BIN)/dancerec weights --streams dinov2,whisper
+
 demo: install
 	$(BIN)/dancerec demo --out runs/demo
 
-test: weights
+test: test-weights
 	$(BIN)/pytest
 
 lint: install

@@ -17,7 +17,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import check, descendants, isolate, shards, shell, stored_keys
-from dancerec import spreadsheet, storage, weights
+from dancerec import storage
+from dancerec.features import weights
+from dancerec.storage import spreadsheet
 from tests import files, servers
 from tests.commands import rows
 from tests.servers import wait_until

@@ -17,18 +17,18 @@ from torchvision.models.optical_flow import raft_large
 from benchmarks.speed import epochs
 from benchmarks.speed.decoding import decode_for
 from benchmarks.speed.sheet import Line, Sheet, seconds
-from dancerec import hardware, weights
-from dancerec.config import Settings
+from dancerec.config.job_files import load_settings
+from dancerec.config.settings import Settings
 from dancerec.features import make_features
 from dancerec.features.base import ClipFeatures, Feature
 from dancerec.features.flow import RaftFlow
-from dancerec.features.rcnn import published_network
-from dancerec.job_files import load_settings
+from dancerec.features.pose.rcnn import KeypointRcnn, published_network
 from dancerec.media.server import Server
 from dancerec.media.source import Frames
 from dancerec.streams.base import Examples
-from dancerec.streams.training import Training
 from dancerec.streams.vision import Vision
+from dancerec.training.trainer import Trainer
+from dancerec.utils import hardware
 from tests import random_weights
 from tests.examples import stored_examples
 
@@ -80,14 +80,14 @@ def measure_extraction(sheet: Sheet, rounds: range, settings: Settings, video: s
                 with busy(sheet, f"{work}, {way}"):
                     passes = [seconds(compute, media[name]) for _ in range(3)]
                 took.append(statistics.mean(passes) * 1000 / media[name].seconds[:, :15].size)
-            sheet.compare(Line(work, _PLAIN, None, "ms a frame"), ours=took[0], theirs=took[1])
+            sheet.compare(Line(work, _PLAIN, None, "ms per frame"), ours=took[0], theirs=took[1])
     note_flow_error(sheet, features["flow"], plain_flow, media["flow"].chunk(0))
     return {name: feature.compute(media[name]) for name, feature in features.items()}
 
 
 def plain_raft() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     network = raft_large().eval().cuda()
-    network.load_state_dict(torch.load(weights.fetch("raft-large.pth"), weights_only=True))
+    network.load_state_dict(torch.load(RaftFlow.weights[0].fetch(), weights_only=True))
 
     @torch.inference_mode()
     def shifts(images: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ def plain_raft() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
 
 
 def plain_rcnn(settings: Settings) -> Callable[[Frames], object]:
-    file = weights.fetch("keypoint-rcnn.pth")
+    file = KeypointRcnn.weights[0].fetch()
     network = published_network(file, settings.pose.detector_size, settings.pose.people).cuda()
 
     @torch.inference_mode()
@@ -120,14 +120,14 @@ def note_flow_error(sheet: Sheet, ours: Feature, plain: Feature, images: np.ndar
     sheet.note("% that our flow differs from plain fp32's", 100 * error)
 
 
-def training_on(clip: ClipFeatures, settings: Settings, folder: str) -> Training:
+def training_on(clip: ClipFeatures, settings: Settings, folder: str) -> Trainer:
     stored = stored_examples(f"{folder}/store", [clip], [0]).stored
     clips = np.arange(_STEPS * settings.vision.batch_size)
     train = Examples(stored.take(np.zeros_like(clips)), clips % 16, clips)
-    return Training(Vision(settings), train, train.none(), 16, folder="")
+    return Trainer(Vision(settings), train, train.none(), 16, folder="")
 
 
-def measure_training(sheet: Sheet, rounds: range, training: Training) -> None:
+def measure_training(sheet: Sheet, rounds: range, training: Trainer) -> None:
     cores = os.cpu_count() or 1
     works = {
         "the three-stream step, from the store": (
@@ -145,7 +145,7 @@ def measure_training(sheet: Sheet, rounds: range, training: Training) -> None:
             our_time = ours(busy(sheet, f"{work}, ours"))
             hardware.use_threads(1)  # its loaders are processes
             plain_time = plain(busy(sheet, f"{work}, {_PLAIN}"))
-            line = Line(work, _PLAIN, None, "ms a step")
+            line = Line(work, _PLAIN, None, "ms per step")
             sheet.compare(line, ours=1000 * our_time, theirs=1000 * plain_time)
 
 

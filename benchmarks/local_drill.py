@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import DANCEREC, check, descendants, isolate, shards, shell, stored_keys
-from dancerec import spreadsheet
+from dancerec.storage import spreadsheet
 from tests import files
 from tests.servers import wait_until
 

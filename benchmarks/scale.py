@@ -16,28 +16,30 @@ import boto3
 import numpy as np
 
 from benchmarks.common import DANCEREC, descendants, isolate, peak_memory
-from dancerec import spreadsheet, storage
-from dancerec.config import Settings
-from dancerec.corpus import read_corpus
-from dancerec.store import Store
+from dancerec import storage
+from dancerec.config.settings import Settings
+from dancerec.corpus.reader import read_corpus
+from dancerec.features.store import Store
+from dancerec.storage import spreadsheet
 from dancerec.streams import features_for
 from tests import files, servers
 
-ROWS, CLASSES, CLIPS_A_SHARD = 650_000, 700, 64
+ROWS, CLASSES, CLIPS_PER_SHARD = 650_000, 700, 64
 
 # The run's own steps, up to where it would train.
 UP_TO_TRAINING = """
 import resource, sys, time
-from dancerec import learning, pipeline
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
+from dancerec.pipeline.train import train
+from dancerec.training.fit import Fitter
 
-def stop(self, lessons):
-    [lesson] = lessons
+def stop(self, training_sets):
+    [one] = training_sets
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6
-    sys.exit(f"{len(lesson.train):,} to train on: {time.time() - started:.0f} s, {megabytes:,} MB")
+    sys.exit(f"{len(one.train):,} to train on: {time.time() - started:.0f} s, {megabytes:,} MB")
 
-learning.Learner.fit_streams, started = stop, time.time()
-pipeline.run(sys.argv[1], out=sys.argv[2], settings=Settings())
+Fitter.fit_streams, started = stop, time.time()
+train(sys.argv[1], out=sys.argv[2], settings=Settings())
 """
 
 
@@ -48,10 +50,10 @@ def long_list(folder: Path) -> None:
     for label, name, *_ in rows:
         os.makedirs(f"{folder}/{label}", exist_ok=True)
         os.mknod(f"{folder}/{label}/{name}_000000_000010.mp4")
-    keys = [clip.source.key for clip in read_corpus(f"{folder}/list.csv", Settings().corpus)]
+    keys = read_corpus(f"{folder}/list.csv", Settings().corpus).keys
     first, *others = Store(f"{folder}/.out/features").tables(features_for(Settings())).values()
-    for start in range(0, ROWS, CLIPS_A_SHARD):
-        batch = [(key, key, {"x": np.zeros(1)}) for key in keys[start : start + CLIPS_A_SHARD]]
+    for start in range(0, ROWS, CLIPS_PER_SHARD):
+        batch = [(key, key, {"x": np.zeros(1)}) for key in keys[start : start + CLIPS_PER_SHARD]]
         first.write(keys[start][:16], batch)
     for table in others:
         shutil.copytree(first.location, table.location, copy_function=os.link)
@@ -91,7 +93,7 @@ def many_files(folder: Path) -> None:
         )
     growth = memory[10_000] / memory[1000]
     few, many = ((seconds[count] - seconds[4]) / count for count in (1000, 10_000))
-    print(f"Ten times the files: {many / few:.2f}x a clip, {growth:.2f}x memory")
+    print(f"Ten times the files: {many / few:.2f}x per clip, {growth:.2f}x memory")
 
 
 def large_object(folder: Path) -> None:

@@ -11,10 +11,10 @@ from itertools import pairwise
 
 import cv2
 
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.features.trajectories import DenseTrajectories
+from dancerec.inference.recognizer import source_at
 from dancerec.media.decoder import Decoder
-from dancerec.recognizer import source_at
 
 
 def main(video: str) -> None:

@@ -16,6 +16,14 @@ class StorageError(DancerecError):
     """A file or an S3 object could not be read or written."""
 
 
+class MissingFile(StorageError):
+    pass
+
+
+class DamagedFile(DancerecError):
+    """A file does not match its hash."""
+
+
 class BusyError(DancerecError):
     """Another job holds a folder's lock."""
 

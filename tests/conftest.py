@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dancerec import storage, weights
+from dancerec import storage
+from dancerec.config.settings import Settings
+from dancerec.streams import training_weights
 from tests import servers
 from tests.browser import chromium
 from tests.random_weights import write_raft_and_rcnn
@@ -53,8 +55,8 @@ def s3(s3_server):
 def random_gpu_weights(tmp_path_factory):
     """A weights folder with the real small models, and random ones for RAFT and Keypoint R-CNN."""
     folder = tmp_path_factory.mktemp("weights")
-    for name in ("inception-v3", "detr-resnet-50", "blazepose.tflite", "xclip-base-patch32"):
-        (folder / name).symlink_to(weights.fetch(name))
+    for one in training_weights(Settings(streams=(*Settings().streams, "dinov2", "whisper"))):
+        (folder / one.name).symlink_to(one.fetch())
     write_raft_and_rcnn(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DANCEREC_WEIGHTS", str(folder))

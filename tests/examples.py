@@ -1,23 +1,26 @@
 """Features made up by a test, put in a real store."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from dancerec.store import Store, Stored, Writer
-from dancerec.streams.base import Examples, Fitting
+from dancerec.features.store import Store, StoredClips, Writer
+from dancerec.streams.base import Examples, FitRequest
 
 
 class Here:
-    """`Runners` for a few made-up clips, in this process."""
+    """`Executor` for a few made-up clips, in this process."""
 
-    def search(self, identity, title, judge, trials):
-        return list(map(judge, trials))
+    def search(self, identity, title, evaluate, trials):
+        return list(map(evaluate, trials))
 
-    def read(self, title, reader, stored, light=False):
-        return reader([stored.load(n) for n in range(len(stored))])
+    def transform(self, title, transform, clips):
+        results = transform([clips.load(n) for n in range(len(clips))])
+        return SimpleNamespace(load_all=lambda name: results)
 
 
 def fitted(stream, train, classes):
-    state = stream.fit(Fitting("Training", train, train.none(), classes, "", Here()))
+    state = stream.fit(FitRequest("Training", train, classes, Here()))
     return state, stream.scorer(state, classes, "cpu")
 
 
@@ -28,7 +31,7 @@ def stored_examples(folder, clips, labels, name="train"):
     for key, clip in zip(keys, clips, strict=True):
         writer.add(key, key, clip)
     writer.commit()
-    return Examples(Stored.find(keys, tables), np.array(labels), np.arange(len(clips)))
+    return Examples(StoredClips.find(keys, tables), np.array(labels), np.arange(len(clips)))
 
 
 def tones(folder, count, name="train"):

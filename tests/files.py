@@ -5,8 +5,11 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from dancerec import demo, storage
+from dancerec import storage
+from dancerec.corpus.clip import Clip
+from dancerec.corpus.manifest import Manifest
 from dancerec.media.source import SAMPLE_RATE, Source
+from dancerec.pipeline import demo
 
 SIZE = WIDTH, HEIGHT = 192, 108
 
@@ -83,10 +86,15 @@ def source(path, start=None, end=None):
     return Source(storage.stat(str(path)), start, end)
 
 
-def dances(folder, clips_a_class):
+def manifest(sources):
+    clips = [Clip(s.location, start=s.start_seconds, end=s.end_seconds, source=s) for s in sources]
+    return Manifest.of(clips, "/")
+
+
+def dances(folder, clips_per_class):
     """Two classes of drawn dancers that differ in both move and tune. Returns their locations."""
     locations = []
-    for number in range(2 * clips_a_class):
+    for number in range(2 * clips_per_class):
         move, tune = [("wave", "waltz"), ("kick", "swing")][number % 2]
         locations.append(f"{folder}/{move}/{number:02d}.mp4")
         storage.write_bytes(locations[-1], demo.make_clip(move, tune, seed=number))

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from dancerec.config import ResourceSettings
-from dancerec.distributed import connection, preflight
+from dancerec.config.settings import ResourceSettings
+from dancerec.distributed import compat, connection, preflight
 from dancerec.distributed.capacity import Capacity, Node
 from dancerec.errors import DancerecError
 
@@ -21,18 +21,18 @@ def test_workers_follow_an_autoscaling_cluster():
     gpus = cluster.gpu_pool()
     assert gpus == (1, 20, 0, 1, "cuda")
     assert cluster.cpu_pool(beside=gpus) == (1, 300, 1, 0, "cpu")
-    assert cluster.team(batch=32) == (1, 8, 16, 1, "cuda")
+    assert cluster.training_workers(batch=32) == (1, 8, 16, 1, "cuda")
 
 
 def test_a_laptop_is_not_filled_past_its_memory():
     laptop = capacity([Node(12, memory_bytes=6e9)])
     assert laptop.cpu_pool()[:2] == (4, 4)
-    assert laptop.team(batch=16) == (1, 1, 12, 0, "cpu")
+    assert laptop.training_workers(batch=16) == (1, 1, 12, 0, "cpu")
 
 
 def test_workers_can_be_set():
     cluster = capacity([Node(2), Node(8, gpus=2)], gpus=False, train_workers=3, extract_workers=5)
-    assert cluster.team(batch=16) == (3, 3, 2, 0, "cpu")
+    assert cluster.training_workers(batch=16) == (3, 3, 2, 0, "cpu")
     assert cluster.cpu_pool()[:2] == (5, 5)
 
 
@@ -48,7 +48,7 @@ def test_only_a_head_that_answers_is_joined(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS")
     with socket.create_server(("127.0.0.1", 0)) as head:
         address = f"127.0.0.1:{head.getsockname()[1]}"
-        monkeypatch.setattr(connection, "read_ray_address", lambda: address)
+        monkeypatch.setattr(compat, "local_head_address", lambda: address)
         assert connection._find_cluster() == address
     assert connection._find_cluster() is None
     monkeypatch.setenv("RAY_ADDRESS", address)

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from dancerec import __version__
 from tests import files
 from tests.commands import dancerec, json_lines
 from tests.test_corpus import touch
@@ -47,6 +48,10 @@ def test_help_needs_neither_torch_nor_ray():
     assert not re.search(r"\| +(torch|ray)$", done.stderr, re.MULTILINE)
 
 
+def test_the_version_is_printed():
+    assert dancerec("--version").stdout == f"dancerec {__version__}\n"
+
+
 def test_a_wrong_call_exits_with_2(corpus, tmp_path):
     done = dancerec("run", corpus, "--out", tmp_path, "--set", "vison.epochs=3", status=2)
     assert "Did you mean 'vision.epochs'" in done.stderr
@@ -57,3 +62,4 @@ def test_a_corpus_that_cannot_work_stops_before_ray_starts(tmp_path):
     done = dancerec("run", tmp_path / "videos", "--out", tmp_path / "out", status=1)
     assert "Add clips" in done.stderr
     assert "Ray" not in done.stderr
+    assert not (tmp_path / "out").exists()

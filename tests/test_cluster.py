@@ -15,19 +15,24 @@ import ray
 import safetensors.torch
 import torch
 
-from dancerec import DancerecError, Recognizer, pipeline, storage, streams
-from dancerec.config import ResourceSettings, Settings
-from dancerec.distributed import extract, preflight
+from dancerec import DancerecError, Recognizer, storage, streams
+from dancerec.config.job_files import load_settings
+from dancerec.config.settings import ResourceSettings, Settings
+from dancerec.distributed import preflight
 from dancerec.distributed.cluster import Cluster
 from dancerec.features import FEATURES
 from dancerec.features.mel import Mel
-from dancerec.job_files import load_settings
-from dancerec.learning import Learner, Lesson
-from dancerec.model import Model
-from dancerec.store import Store, Stored
+from dancerec.features.store import Store, StoredClips
+from dancerec.inference.model import Model
+from dancerec.pipeline.extract import extract
+from dancerec.pipeline.label import label, label_segments
+from dancerec.pipeline.train import train
 from dancerec.streams.audio import Audio
-from dancerec.streams.base import Scores, Stream, Team
-from dancerec.streams.training import Training
+from dancerec.streams.base import Scores
+from dancerec.streams.network import NetworkStream
+from dancerec.training.fit import Fitter
+from dancerec.training.folds import TrainingSet
+from dancerec.training.trainer import Diverged, Trainer, WorkerGroup
 from tests import files, servers
 from tests.commands import rows
 from tests.examples import stored_examples, tones
@@ -46,9 +51,9 @@ SOUND_ONLY = Settings().changed(
 )
 
 
-def die_once(flag):
+def die_once(flag, last_words=""):
     if not flag.exists():
-        flag.touch()
+        flag.write_text(last_words)
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -57,9 +62,7 @@ def on_s3(ray_cluster):
     """A run whose corpus, store and results are all on S3."""
     root = "s3://tests/whole-job"
     files.dances(f"{root}/corpus", 6)
-    metrics = pipeline.run(
-        f"{root}/corpus", out=f"{root}/out", store=f"{root}/store", settings=SOUND_ONLY
-    )
+    metrics = train(f"{root}/corpus", out=f"{root}/out", store=f"{root}/store", settings=SOUND_ONLY)
     return root, metrics
 
 
@@ -80,26 +83,26 @@ def test_a_job_runs_from_s3_to_s3(on_s3):
 
 
 def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
-    model = Model.load(f"{on_s3[0]}/out/model")
+    model = f"{on_s3[0]}/out/model", None, None
 
-    def label():
-        counts = pipeline.label(
-            model, f"{tmp_path}/archive", out=f"{tmp_path}/out", settings=SOUND_ONLY
-        )["clips"]
+    def labelled():
+        counts = label(model, f"{tmp_path}/archive", out=f"{tmp_path}/out", settings=SOUND_ONLY)[
+            "clips"
+        ]
         labels = [row["predicted"] for row in rows(tmp_path / "out/predictions.csv")]
         return counts["extracted"], counts["reused"], counts["failed"], labels
 
     wave, kick = map(Path, files.dances(tmp_path / "archive", 1))
     (tmp_path / "archive/late.mp4").touch()
-    assert label() == (2, 0, 1, ["kick", "wave"])
+    assert labelled() == (2, 0, 1, ["kick", "wave"])
     for path in (wave, tmp_path / "archive/late.mp4"):
         path.write_bytes(kick.read_bytes())
-    assert label() == (2, 1, 0, ["kick", "kick", "kick"])
-    model.settings = model.settings.changed({"fusion.unsure_below": 0.99})  # needs no decoding
-    assert label() == (0, 3, 0, ["kick", "kick", "kick"])
+    assert labelled() == (2, 1, 0, ["kick", "kick", "kick"])
+    model = model[0], None, 0.99  # another threshold needs no decoding
+    assert labelled() == (0, 3, 0, ["kick", "kick", "kick"])
     assert not list(tmp_path.rglob("mel-*"))
     places = {"corpus": f"{tmp_path}/archive", "out": f"{tmp_path}/out"}
-    pilot = pipeline.label(model, **places, settings=SOUND_ONLY, sample=1)
+    pilot = label(model, **places, settings=SOUND_ONLY, sample=1)
     assert pilot["folder"] == f"{tmp_path}/out/pilot"
     assert [len(rows(tmp_path / f / "predictions.csv")) for f in ("out", "out/pilot")] == [3, 1]
 
@@ -107,10 +110,11 @@ def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
 def test_a_new_model_labels_from_the_store_without_decoding(on_s3, tmp_path):
     root, _ = on_s3
     model = Model.load(f"{root}/out/model")
-    replace(model, classes=["KICK", "WAVE"]).save(f"{tmp_path}/retrained")
+    for name, data in replace(model, classes=["KICK", "WAVE"]).files():
+        storage.write_bytes(f"{tmp_path}/retrained/{name}", data)
     for location, spell in ((f"{root}/out/model", str.lower), (f"{tmp_path}/retrained", str.upper)):
-        metrics = pipeline.label(
-            Model.load(location),
+        metrics = label(
+            (location, None, None),
             f"{root}/corpus",
             out=f"{tmp_path}/out",
             store=f"{root}/store",
@@ -126,7 +130,7 @@ def test_a_new_model_labels_from_the_store_without_decoding(on_s3, tmp_path):
 
 def test_a_pilot_projects_the_whole_corpus(on_s3, tmp_path):
     settings = SOUND_ONLY.changed({"resources.extract_workers": 1})
-    metrics = pipeline.extract(f"{on_s3[0]}/corpus", out=str(tmp_path), settings=settings, sample=4)
+    metrics = extract(f"{on_s3[0]}/corpus", out=str(tmp_path), settings=settings, sample=4)
     whole = sum(
         f.size for f in storage.walk(f"{on_s3[0]}/store") if f.location.endswith(".parquet")
     )
@@ -135,25 +139,21 @@ def test_a_pilot_projects_the_whole_corpus(on_s3, tmp_path):
     assert metrics["pilot"]["hours"] == metrics["pilot"]["cpu_hours"] > 0
 
 
-def test_a_survey_on_gpus_books_gpu_time_and_leaves_out_the_first_recording(tmp_path):
-    class Idler:
-        identity = ""
-
-        def __call__(self, source, device):
-            return {"x": np.zeros(1)}
-
-    sources = [files.source(path) for path in files.dances(tmp_path / "archive", 2)]
-    with Cluster.open(ResourceSettings(cuda=False, gpu_workers=1), out=str(tmp_path)) as cluster:
-        tally = cluster.survey("Labelling", Idler(), sources)
-    assert (tally.clips, tally.timed_clips, tally.cpu_seconds) == (4, 3, 0)
-    assert tally.gpu_seconds > 0
+def test_a_pilot_of_timelines_on_gpus_books_their_time_and_counts_recordings(on_s3, tmp_path):
+    resources = {"cuda": False, "gpu_workers": 1, "extract_workers": 1}
+    job = {"out": str(tmp_path), "settings": Settings(resources=resources), "sample": 8}
+    model, windows = (f"{on_s3[0]}/out", None, None), {"window_seconds": 1, "step_seconds": 0.5}
+    metrics = label_segments(model, f"{on_s3[0]}/corpus", **job, **windows)
+    assert (metrics["clips"]["extracted"], metrics["pilot"]["corpus_clips"]) == (8, 12)
+    assert 0 < metrics["pilot"]["timed_clips"] < 8
+    assert min(metrics["pilot"]["gpu_hours"], metrics["pilot"]["cpu_hours"]) > 0
 
 
 def test_mostly_unreadable_clips_stop_a_run_before_training(tmp_path):
     for path in files.dances(tmp_path / "corpus", 3)[1:]:
         Path(path).write_text("<html>")
     with pytest.raises(DancerecError, match=r"Most clips cannot be used \(5 of 6\).*web page"):
-        pipeline.run(f"{tmp_path}/corpus", out=f"{tmp_path}/out", settings=SOUND_ONLY)
+        train(f"{tmp_path}/corpus", out=f"{tmp_path}/out", settings=SOUND_ONLY)
     assert len(rows(tmp_path / "out/failures.csv")) == 5
 
 
@@ -161,17 +161,22 @@ def test_a_killed_extraction_worker_leaves_every_clip_exactly_once(tmp_path):
     class Fragile(Mel):
         def compute(self, media):
             sys.modules["dancerec.store"].COMMIT_SECONDS = 0
-            if media.start_seconds == 0.5:  # its batch's first clip is already committed
-                die_once(tmp_path / "died")
+            if media.start_seconds == 0.02:
+                committed = list((tmp_path / "store").rglob("*.parquet"))
+                keys = pq.read_table(committed)["key"].to_pylist() if committed else []
+                die_once(tmp_path / "died", json.dumps(keys))
             return super().compute(media)
 
-    song = files.write(tmp_path / "song.m4a", video=None)
-    orders = [extract.Order(files.source(song, start / 2), ("mel",)) for start in range(6)]
-    with Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster:
-        cluster.extract(orders, {"mel": Fragile(SOUND_ONLY.mel)}, Store(f"{tmp_path}/store"))
-    stored = pq.read_table(list((tmp_path / "store").rglob("*.parquet")))["key"].to_pylist()
-    assert (tmp_path / "died").exists()
-    assert Counter(stored) == Counter(order.source.key for order in orders)
+    song = files.write(tmp_path / "song.m4a", seconds=2, video=None)
+    clips = files.manifest([files.source(song, start / 100) for start in range(128)])
+    with Cluster.open(
+        ResourceSettings(gpus=False, extract_workers=1), out=str(tmp_path)
+    ) as cluster:
+        cluster.extract("", clips, {"mel": Fragile(SOUND_ONLY.mel)}, Store(f"{tmp_path}/store"))
+    shards = list((tmp_path / "store").rglob("*.parquet"))
+    assert len({shard.parent for shard in shards}) == 32  # so a batch has four clips
+    assert sorted(json.loads((tmp_path / "died").read_text())) == sorted(clips.keys[:2])
+    assert Counter(pq.read_table(shards)["key"].to_pylist()) == Counter(clips.keys)
 
 
 def test_gpu_features_run_on_gpu_actors_that_decoders_feed(tmp_path):
@@ -193,38 +198,40 @@ def test_gpu_features_run_on_gpu_actors_that_decoders_feed(tmp_path):
     features |= {"mel": Placed(SOUND_ONLY.mel), "heavy": OnGpu(SOUND_ONLY.mel)}
     source, store = files.source(files.write(tmp_path / "clip.mp4")), Store(f"{tmp_path}/store")
     with Cluster.open(ResourceSettings(cuda=False), out=str(tmp_path)) as cluster:
-        cluster.extract([extract.Order(source, tuple(features))], features, store)
-    clip = Stored.find([source.key], store.tables(features)).load(0)
+        cluster.extract("", files.manifest([source]), features, store)
+    clip = StoredClips.find([source.key], store.tables(features)).load(0)
     assert (clip["mel"]["gpus"], clip["heavy"]["gpus"]) == (0, 1)
     assert all(clip.values())
 
 
 def test_a_node_that_lacks_a_folder_or_cuda_is_refused_at_the_start(tmp_path):
     with pytest.raises(DancerecError, match=r"cannot see /videos\. Use an s3://"):
-        preflight.check_nodes(preflight.Needs({"/videos": f"{tmp_path}/absent"}, [], cuda=False))
+        preflight.check_nodes(
+            preflight.Requirements({"/videos": f"{tmp_path}/absent"}, [], cuda=False)
+        )
     if not torch.cuda.is_available():
         with pytest.raises(DancerecError, match="GPU that torch cannot use"):
-            preflight.check_nodes(preflight.Needs({}, [], cuda=True))
+            preflight.check_nodes(preflight.Requirements({}, [], cuda=True))
 
 
 def test_two_workers_train_as_one_would_even_when_one_is_killed(tmp_path):
     recipe = {"min_steps": 0, "batch_size": 7, "optimizer": "sgd", "learning_rate": 0.05}
     stream = Audio(SOUND_ONLY.changed({"audio": recipe}))
-    train, val = tones(tmp_path, 14), tones(tmp_path, 3, "val")
-    together, alone = (Training(stream, train, val, 2, str(tmp_path / name)) for name in "ab")
+    clips, val = tones(tmp_path, 14), tones(tmp_path, 3, "val")
+    together, alone = (Trainer(stream, clips, val, 2, str(tmp_path / name)) for name in "ab")
 
-    def loop(team):
+    def loop(group):
         seen, load = [], together.train.stored.load
         together.train.stored.load = lambda index: seen.append(int(index)) or load(index)
 
         def report(step, remark):
-            if (team.rank, step) == (1, 3):
+            if (group.rank, step) == (1, 3):
                 die_once(tmp_path / "died")
 
-        network = together.run(replace(team, report=report))
+        network = together.run(replace(group, report=report))
         weights = {name: value.contiguous() for name, value in network.state_dict().items()}
-        safetensors.torch.save_file(weights, tmp_path / f"weights-{team.rank}")
-        (tmp_path / f"seen-{team.rank}").write_text(json.dumps([seen, ray.get_gpu_ids()]))
+        safetensors.torch.save_file(weights, tmp_path / f"weights-{group.rank}")
+        (tmp_path / f"seen-{group.rank}").write_text(json.dumps([seen, ray.get_gpu_ids()]))
 
     with Cluster.open(ResourceSettings(train_workers=2, cuda=False), out=str(tmp_path)) as cluster:
         cluster.train("Training", loop, steps=together.steps, batch=7)
@@ -237,9 +244,24 @@ def test_two_workers_train_as_one_would_even_when_one_is_killed(tmp_path):
     assert sorted(clips[0] + clips[1]) == list(range(14))  # the second epoch only, shared out
     assert len(gpus[0]) == len(gpus[1]) == 1
     assert gpus[0] != gpus[1]
-    expected = dict(alone.run(Team()).named_parameters())
+    expected = dict(alone.run(WorkerGroup()).named_parameters())
+    torch.manual_seed(stream.settings.seed)  # so that this is where both trainings began
     untrained = stream.build(2).state_dict()
     assert distance(first, expected) < 0.02 * distance(untrained, expected)
+
+
+def test_a_training_that_diverges_stops_at_once_with_its_cause(tmp_path):
+    def loop(group):
+        with (tmp_path / "starts").open("a") as starts:
+            starts.write("x")
+        raise Diverged("Training diverged.")
+
+    with (
+        pytest.raises(DancerecError, match=r"^Training diverged"),
+        Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster,
+    ):
+        cluster.train("Training", loop, steps=1, batch=2)
+    assert (tmp_path / "starts").read_text() == "x"
 
 
 def distance(weights, expected):
@@ -249,12 +271,13 @@ def distance(weights, expected):
     )
 
 
-class Honest(Stream):
+class Honest(NetworkStream):
     """Somewhat right about every clip."""
 
-    reads, recipe = ("x",), None
+    reads, training = ("x",), SOUND_ONLY.audio
+    build = views = example = None  # no network is trained
 
-    def fit(self, fitting):
+    def fit(self, clips):
         return {"unused": np.zeros(1)}
 
     def scorer(self, state, classes, device):
@@ -264,9 +287,9 @@ class Honest(Stream):
 class Parrot(Honest):
     """Sure of every clip: rightly of those it trained on, and at random of all others."""
 
-    def fit(self, fitting):
-        numbers = [clip["number"].item() for clip in fitting.train.stored.load_all("x")]
-        return {"numbers": np.array(numbers), "labels": fitting.train.labels}
+    def fit(self, clips):
+        numbers = [clip["number"].item() for clip in clips.stored.load_all("x")]
+        return {"numbers": np.array(numbers), "labels": clips.labels}
 
     def scorer(self, state, classes, device):
         known = dict(zip(state["numbers"], state["labels"], strict=True))
@@ -279,6 +302,9 @@ class Parrot(Honest):
 
 def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "STREAMS", {"honest": Honest, "parrot": Parrot})
+    monkeypatch.setattr(
+        Fitter, "_states", lambda _, title, stream, due: [stream.fit(s.train) for s in due.values()]
+    )
     monkeypatch.setitem(FEATURES, "x", FEATURES["mel"])
     labels = np.arange(2400) % 4
     hints = 2 * np.eye(4)[labels] + np.random.default_rng(1).normal(size=(2400, 4))
@@ -286,11 +312,12 @@ def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeyp
         {"x": {"hint": hint, "number": np.array([n]), "seconds": np.zeros(1)}}
         for n, hint in enumerate(hints)
     ]
-    train = stored_examples(tmp_path, clips[:400], labels[:400])
+    known = stored_examples(tmp_path, clips[:400], labels[:400])
     settings = Settings().changed({"streams": "honest,parrot", "search.candidates": 40})
     with Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster:
-        learner = Learner(settings, list("abcd"), f"{tmp_path}/fits", cluster)
-        model, _ = learner.fuse(*learner.fit_streams([Lesson(train, train.none())]))
+        fitter = Fitter(settings, list("abcd"), f"{tmp_path}/fits", cluster)
+        [fitted] = fitter.fit_streams([TrainingSet(known, known.none())])
+        model = Model(settings, fitter.classes, fitted.ensemble, fitter.fit_fusion(fitted)[0], 1)
     results = model.probabilities(clips[400:])
     accuracy = {m: np.mean([r[m].argmax() for r in results] == labels[400:]) for m in results[0]}
     assert accuracy["average"] < accuracy["honest"] - 0.2

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from dancerec.config import KEYS, PRESETS
+from dancerec.config.job_files import load_settings
+from dancerec.config.presets import PRESETS
+from dancerec.config.settings import KEYS, Settings
 from dancerec.errors import UsageError
-from dancerec.job_files import load_settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,6 +51,13 @@ def test_a_job_file_keeps_names_as_typed(encoding, tmp_path):
     settings = load_settings(job_file=str(tmp_path / "job.yaml"))
     assert settings.corpus.classes == ("007", "no", "forró")
     assert settings.audio.learning_rate == 0.001
+
+
+def test_a_preset_is_its_recipe_however_the_settings_are_made():
+    assert Settings(preset="paper") == load_settings(preset="paper") != Settings()
+    assert Settings(preset="paper", vision={"epochs": 1}).vision.size == 299
+    with pytest.raises(UsageError, match="A preset comes before"):
+        Settings().changed({"preset": "paper"})
 
 
 def test_a_section_given_twice_is_not_half_ignored(tmp_path):

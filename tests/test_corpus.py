@@ -1,25 +1,31 @@
 import datetime
 import shutil
 import unicodedata
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dancerec import spreadsheet, storage
-from dancerec.config import CorpusSettings
-from dancerec.corpus import read_corpus
+from dancerec import storage
+from dancerec.config.settings import CorpusSettings
+from dancerec.corpus.reader import read_corpus
 from dancerec.corpus.tables import parse_seconds
 from dancerec.errors import ClipError, DancerecError
 from dancerec.media.decoder import Decoder
+from dancerec.storage import spreadsheet
 from tests import files
 
 CLEAN = "path,label,group,split,start,end\na/1.mp4,forró,g1,train,1.5,65\nb/2.mp4,NA,007,val,,\n"
 
 
 def read(location, **settings):
-    return read_corpus(str(location), CorpusSettings(**settings))
+    """The manifest's rows, each with its source."""
+    manifest = read_corpus(str(location), CorpusSettings(**settings))
+    return [
+        SimpleNamespace(**row._asdict(), source=manifest.sources.get(row.key)) for row in manifest
+    ]
 
 
 def read_table(folder, text, encoding="utf-8", **settings):

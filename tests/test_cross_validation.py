@@ -1,12 +1,16 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from dancerec import Recognizer, demo, pipeline, spreadsheet
-from dancerec.config import Settings
-from dancerec.learning import Learner, cross_validation
-from dancerec.streams.audio import Audio
+from dancerec import Recognizer
+from dancerec.config.settings import Settings
+from dancerec.pipeline import demo
+from dancerec.pipeline.train import train
+from dancerec.storage import spreadsheet
+from dancerec.training.fit import Fitter
+from dancerec.training.folds import cross_validation
 from tests import files
 from tests.commands import rows
 from tests.examples import tones
@@ -44,7 +48,7 @@ def run(songs, name, labels):
     listed = [[path, labels[song], song] for path, song in table]
     spreadsheet.write(f"{folder}/{name}.csv", ["path", "label", "group"], listed)
     places = {"out": f"{folder}/{name}", "store": f"{folder}/store"}
-    return pipeline.run(f"{folder}/{name}.csv", **places, settings=SETTINGS)
+    return train(f"{folder}/{name}.csv", **places, settings=SETTINGS)
 
 
 def test_every_clip_is_tested_once_and_the_model_learns_from_all(songs, ray_cluster, caplog):
@@ -55,6 +59,8 @@ def test_every_clip_is_tested_once_and_the_model_learns_from_all(songs, ray_clus
     assert metrics["test"]["model"]["clips"] == metrics["clips"]["train"] == 60
     assert metrics["test"]["model"]["accuracy"] > 0.9
     assert [row["split"] for row in rows(songs[0] / "true/predictions.csv")] == ["test"] * 60
+    saved = pq.read_table(songs[0] / "true/manifest.parquet")
+    assert sorted(saved["fold"].to_pylist()) == [0] * 20 + [1] * 20 + [2] * 20
     recognizer = Recognizer.load(songs[0] / "true")
     assert [recognizer.predict(songs[0] / f"{n}-0.wav").label for n in range(3)] == TUNES
 
@@ -68,26 +74,30 @@ def test_with_shuffled_labels_accuracy_falls_to_chance(songs, ray_cluster):
 
 def test_five_folds_share_five_fits_and_none_sees_its_test_clips(tmp_path):
     clips = tones(tmp_path, 40)
-    lessons, held = cross_validation(clips, Settings(cross_validate=5))
-    assert (np.sum(held, axis=0) == 1).all()
+    held = [fold.held for fold in clips.folds(5, seed=0)]
+    training_sets = cross_validation(clips, np.argmax(held, axis=0), members=2)
     fits = set()
-    for lesson, tested in zip(lessons, held, strict=False):
-        assert not set(lesson.train.groups) & set(clips.groups[tested])
-        fits |= {lesson.train.where(lesson.shares != member).identity for member in (0, 1)}
+    for training_set, tested in zip(training_sets, held, strict=False):
+        assert not set(training_set.train.groups) & set(clips.groups[tested])
+        fits |= {
+            training_set.train.where(training_set.blind_member != member).identity
+            for member in (0, 1)
+        }
     assert len(fits) == 5
-    assert len(lessons[-1].train) == 40
+    assert len(training_sets[-1].train) == 40
 
 
 def test_no_network_goes_without_a_class_for_the_sake_of_sharing(tmp_path, monkeypatch):
     learnt = []
 
-    def fit_all(self, fittings):
-        learnt.extend(set(fitting.train.labels) for fitting in fittings)
-        return [{"nothing": np.zeros(1)} for _ in fittings]
+    def states(self, title, stream, due):
+        learnt.extend(set(one.train.labels) for one in due.values())
+        return [{"nothing": np.zeros(1)} for _ in due]
 
-    monkeypatch.setattr(Audio, "fit_all", fit_all)
+    monkeypatch.setattr(Fitter, "_states", states)
     clips = replace(tones(tmp_path, 12), labels=np.arange(12) // 3)
     settings = Settings(streams="audio", cross_validate=5)
-    lessons, _ = cross_validation(clips, settings)
-    Learner(settings, list("abcd"), f"{tmp_path}/fits", runners=None).fit_streams(lessons)
+    folds = np.argmax([fold.held for fold in clips.folds(5, seed=0)], axis=0)
+    training_sets = cross_validation(clips, folds, members=2)
+    Fitter(settings, list("abcd"), f"{tmp_path}/fits", executor=None).fit_streams(training_sets)
     assert {len(classes) for classes in learnt} == {4}

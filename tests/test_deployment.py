@@ -10,7 +10,7 @@ import pytest
 import yaml
 from ray._private.runtime_env.packaging import create_package
 
-from dancerec.job_files import load_settings
+from dancerec.config.job_files import load_settings
 from tests.test_corpus import touch
 
 ROOT = Path(__file__).parents[1]
@@ -35,18 +35,44 @@ def test_the_rayjob_hides_the_dashboard():
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
 
 
-def test_the_rayjob_fits_its_crd():
+def unknown_or_mistyped(value, schema, place=""):
+    """Kubernetes would drop a field that it does not know, in silence."""
+    if isinstance(value, dict) and isinstance(schema, dict):
+        for key, own in value.items():
+            yield from unknown_or_mistyped(own, schema.get(key, schema.get("*")), f"{place}.{key}")
+    elif isinstance(value, list) and isinstance(schema, list):
+        for own in value:
+            yield from unknown_or_mistyped(own, schema[0], place)
+    elif type(value).__name__ not in str(schema).split("|"):
+        yield place
+
+
+def test_the_rayjob_has_only_fields_that_kuberay_knows():
+    job, fields = load("cluster/rayjob.yaml"), load("tests/rayjob-fields.yaml")
+    assert list(unknown_or_mistyped(job, fields)) == []
+    job["spec"] |= {"backofLimit": 3, "shutdownAfterJobFinishes": "yes"}
+    assert len(list(unknown_or_mistyped(job, fields))) == 2
+
+
+def test_those_fields_are_in_kuberays_crd():
     if "KUBERAY_CRD" not in os.environ:
         pytest.skip("KUBERAY_CRD does not name KubeRay's ray.io_rayjobs.yaml")
+    types = {"string": "str", "integer": "int", "boolean": "bool"}
 
-    def refuse_unknown_keys(schema):  # Kubernetes would drop them in silence
-        return schema | {"additionalProperties": False} if "properties" in schema else schema
+    def assert_within(fields, schema):
+        if isinstance(fields, list):
+            assert_within(fields[0], schema["items"])
+        elif isinstance(fields, str):
+            assert fields == "|".join(types[one["type"]] for one in schema.get("anyOf", [schema]))
+        elif schema != {"type": "object"}:
+            for key, own in fields.items():
+                assert_within(
+                    own, schema["additionalProperties"] if key == "*" else schema["properties"][key]
+                )
 
     [crd] = (v for v in load(os.environ["KUBERAY_CRD"])["spec"]["versions"] if v["name"] == "v1")
-    schema = json.loads(
-        json.dumps(crd["schema"]["openAPIV3Schema"]), object_hook=refuse_unknown_keys
-    )
-    jsonschema.validate(load("cluster/rayjob.yaml"), schema)
+    assert_within(load("tests/rayjob-fields.yaml"), crd["schema"]["openAPIV3Schema"])
+    jsonschema.validate(load("cluster/rayjob.yaml"), crd["schema"]["openAPIV3Schema"])
 
 
 def test_cfn_lint_passes_the_bucket():
@@ -61,7 +87,12 @@ def test_the_job_files_load():
 
 
 def test_a_submitted_job_uploads_its_code_and_not_the_clips_beside_it(tmp_path):
-    wanted = ["dancerec/report/templates/page.css", "jobs/a.yaml", "mine.yaml", "clips.csv"]
+    wanted = [
+        "dancerec/evaluation/report/templates/page.css",
+        "jobs/a.yaml",
+        "mine.yaml",
+        "clips.csv",
+    ]
     others = ["videos/salsa/a.mp4", "show.MOV", "out/model/model.json", ".env", ".venv/a.py"]
     touch(tmp_path / "clone", *wanted, *others)
     excludes = yaml.safe_load((ROOT / "jobs/runtime-env.yaml").read_text())["excludes"]

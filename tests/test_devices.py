@@ -6,13 +6,12 @@ import pytest
 import torch
 from torchvision.models.optical_flow import raft_large
 
-from dancerec import hardware
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
+from dancerec.features.pose.rcnn import Rcnn, published_network
 from dancerec.features.raft import Raft
-from dancerec.features.rcnn import Rcnn, published_network
 from dancerec.streams.audio import Audio
-from dancerec.streams.base import Team
-from dancerec.streams.training import Training
+from dancerec.training.trainer import Trainer, WorkerGroup
+from dancerec.utils import hardware
 from tests.examples import tones
 from tests.random_weights import write_raft_and_rcnn
 
@@ -86,9 +85,9 @@ def test_a_picture_with_nobody_in_it_gives_no_joints(folder):
 def trained(tmp_path, device):
     settings = {"epochs": 4, "min_steps": 40, "seconds": 1, "crop_seconds": 1, "batch_size": 4}
     stream, clips = Audio(Settings().changed({"audio": settings})), tones(tmp_path, 8)
-    training = Training(stream, clips, tones(tmp_path, 4, "val"), 2, str(tmp_path / "fit"))
-    training.run(Team(device=device))
-    return stream, training.result()
+    training = Trainer(stream, clips, tones(tmp_path, 4, "val"), 2, str(tmp_path / "fit"))
+    training.run(WorkerGroup(device=device))
+    return stream, training.checkpoints.result()
 
 
 @on_each_device

@@ -3,16 +3,17 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from dancerec import weights
-from dancerec.config import Settings
+from dancerec.config.job_files import load_settings
+from dancerec.config.settings import Settings
 from dancerec.errors import ClipError, DancerecError
-from dancerec.features import blazepose, make_features
+from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.flow import colour
 from dancerec.features.frames import decompress
-from dancerec.features.pose import draw_skeletons
-from dancerec.job_files import load_settings
-from dancerec.store import Store, Writer
+from dancerec.features.pose import blazepose
+from dancerec.features.pose.blazepose import BLAZEPOSE_WEIGHTS
+from dancerec.features.pose.drawing import draw_skeletons
+from dancerec.features.store import Store, Writer
 from dancerec.streams import features_for
 from tests import files
 
@@ -76,7 +77,7 @@ def test_weights_that_cannot_be_fetched_are_never_made_up(tmp_path, monkeypatch)
     monkeypatch.setenv("DANCEREC_WEIGHTS", str(tmp_path))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     with pytest.raises(DancerecError, match="DANCEREC_WEIGHTS"):
-        weights.fetch("blazepose.tflite")
+        BLAZEPOSE_WEIGHTS.fetch()
     assert not (tmp_path / "blazepose.tflite").exists()
 
 
@@ -86,6 +87,35 @@ def test_damaged_weights_stop_the_job_and_blame_no_clip(tmp_path, monkeypatch):
     with pytest.raises(DancerecError, match="Cannot load raft-large") as raised:
         extract(files.write(tmp_path / "clip.mp4", seconds=0.2), ["flow"], preset="paper")
     assert not isinstance(raised.value, ClipError)
+
+
+def test_clips_in_one_batch_get_what_each_gets_alone(tmp_path):
+    settings = Settings(streams="xclip,dinov2,whisper", embedding={"max_views": 2})
+    extractor = Extractor(features_for(settings), device="cpu", timeout_seconds=60)
+    paths = [files.write(tmp_path / f"{n}.mp4", seconds=n, rate=5) for n in (4, 1)]
+    paths.append(files.write(tmp_path / "song.m4a", seconds=12, video=None))
+    together = extractor.finish([extractor.prepare(files.source(path)) for path in paths])
+    for path, one in zip(paths, together, strict=True):
+        for name, alone in extractor.extract(files.source(path)).features.items():
+            assert (alone is None) == (path.suffix == ".m4a" and name != "whisper")
+            for key, array in (alone or {}).items():
+                np.testing.assert_allclose(one.features[name][key], array, atol=0.1, rtol=0.02)
+    assert together[0].features["dinov2"]["vectors"].shape == (2, 8, 384)
+    assert together[2].features["whisper"]["vectors"].shape == (2, 8, 512)
+
+
+def test_a_users_video_model_is_fed_at_its_own_size_and_length(tmp_path):
+    import transformers
+
+    shape = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.VideoMAEConfig(image_size=32, num_frames=4, **shape)
+    transformers.VideoMAEModel(config).save_pretrained(tmp_path / "model")
+    square = {"height": 32, "width": 32}
+    transformers.VideoMAEVideoProcessor(crop_size=square).save_pretrained(tmp_path / "model")
+    mine = {"mine": {"kind": "video", "model": str(tmp_path / "model")}}
+    features = features_for(Settings(streams="mine", backbones=mine))
+    arrays = extract_with(files.write(tmp_path / "clip.mp4"), features)["mine"]
+    assert (arrays["vectors"].shape, arrays["seconds"].shape) == ((2, 8, 24), (2, 4))
 
 
 def test_three_real_dancers_are_found_upright_and_apart(data):
@@ -99,7 +129,7 @@ def test_three_real_dancers_are_found_upright_and_apart(data):
 
 
 def test_pruning_blazepose_changes_none_of_its_joints():
-    published = weights.fetch("blazepose.tflite").read_bytes()
+    published = BLAZEPOSE_WEIGHTS.fetch().read_bytes()
     patch, answers = np.random.default_rng(0).random((1, 256, 256, 3), np.float32), []
     for model in (published, blazepose.prune(published)):
         interpreter = Interpreter(model_content=model)

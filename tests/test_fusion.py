@@ -4,22 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.svm import SVC
 
-from dancerec import metrics, partition
-from dancerec.config import SearchSettings, Settings
+from dancerec.classifiers.svm import Candidate, Svm
+from dancerec.config.settings import SearchSettings, Settings
+from dancerec.corpus.folds import make_folds
+from dancerec.evaluation import metrics
 from dancerec.fusion import fit_fusion
 from dancerec.fusion import vectors as vectors_of
 from dancerec.fusion.search import draw_candidates, search_svms
-from dancerec.svm import Candidate, Svm
 
 
-def here(title, judge, trials):
-    return list(map(judge, trials))
+def here(title, evaluate, trials):
+    return list(map(evaluate, trials))
 
 
 def fuse(scores, labels, groups=None, candidates=15):
     groups = np.arange(len(labels)) if groups is None else groups
     settings = Settings().changed({"search.candidates": candidates})
-    return fit_fusion(scores, labels, partition.folds(labels, groups, 10, seed=0), settings, here)
+    return fit_fusion(scores, labels, make_folds(labels, groups, 10, seed=0), settings, here)
 
 
 def answers(fusion, scores, novelty=np.nan):
@@ -139,7 +140,7 @@ def test_a_stream_that_another_overshadows_is_calibrated_when_it_is_left_alone()
     assert metrics.calibration_error(right, probabilities.max(axis=1)) < 0.05
 
 
-def test_a_strange_clip_keeps_its_label_and_loses_its_confidence():
+def test_an_unfamiliar_clip_keeps_its_label_and_loses_its_confidence():
     labels = np.arange(90) % 3
     scores = noisy_scores(labels, [8, 0], 0)
     fusion, _ = fuse(scores, labels)
@@ -151,10 +152,10 @@ def test_a_strange_clip_keeps_its_label_and_loses_its_confidence():
     assert min(usual.max(axis=1).min(), new_to_a_useless_stream.max(axis=1).min()) > 0.8
 
 
-def test_racing_finds_about_as_good_an_svm_as_trying_every_fold():
+def test_successive_halving_finds_about_as_good_an_svm_as_trying_every_fold():
     labels = np.arange(200) % 4
     vectors = noisy_scores(labels, [1.5, 1], 0).reshape(200, -1)
-    folds = partition.folds(labels, np.arange(200), 10, seed=0)
+    folds = make_folds(labels, np.arange(200), 10, seed=0)
     raced, whole = (
         search_svms(vectors, labels, folds, SearchSettings(candidates=50, race=race), 0, here)
         for race in (True, False)
@@ -174,11 +175,11 @@ def test_many_classes_get_a_shorter_search_and_a_fusion_that_still_gains():
     assert right.mean() > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.2
 
 
-def test_without_racing_many_classes_get_every_candidate_and_every_fold():
+def test_without_successive_halving_many_classes_get_every_candidate_and_every_fold():
     labels = np.arange(240) % 60
     scores, folds = (
         noisy_scores(labels, [2.5], 0),
-        partition.folds(labels, np.arange(240), 4, seed=0),
+        make_folds(labels, np.arange(240), 4, seed=0),
     )
     settings = Settings().changed({"search": {"candidates": 8, "folds": 4, "race": False}})
     fusion, summary = fit_fusion(scores, labels, folds, settings, here)

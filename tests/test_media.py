@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dancerec import storage
-from dancerec.config import ChunkSettings, Settings
+from dancerec.config.settings import ChunkSettings, Settings
 from dancerec.errors import ClipError
 from dancerec.features import make_features
 from dancerec.features.base import choose_chunks

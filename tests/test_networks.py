@@ -4,15 +4,13 @@ import pytest
 import safetensors.torch
 import torch
 
-from dancerec import weights
-from dancerec.config import Settings
+from dancerec.config.job_files import load_settings
+from dancerec.config.settings import Settings
 from dancerec.features.frames import compress, pack
-from dancerec.job_files import load_settings
 from dancerec.streams.audio import Audio, Bbnn
-from dancerec.streams.base import Team
-from dancerec.streams.panel import Panel
-from dancerec.streams.training import Training, best_epoch, run_in_turn
+from dancerec.streams.ensemble import Ensemble
 from dancerec.streams.vision import Vision
+from dancerec.training.trainer import Trainer, WorkerGroup, best_epoch, run_in_turn
 from tests.examples import stored_examples, tones
 
 
@@ -47,9 +45,9 @@ def tuned(tmp_path_factory):
     changes = ["vision.epochs=1", "vision.min_steps=40", "vision.freeze_batch_norm=true"]
     stream = Vision(load_settings(preset="small", assignments=changes))
     train = played_both_ways(folder, 16, "train")
-    training = Training(stream, train, train.where(np.zeros(32, bool)), 2, str(folder))
-    training.run(Team())
-    return stream, training.result()
+    training = Trainer(stream, train, train.where(np.zeros(32, bool)), 2, str(folder))
+    training.run(WorkerGroup())
+    return stream, training.checkpoints.result()
 
 
 def test_the_rgb_tower_sees_which_way_time_runs(tuned, tmp_path):
@@ -60,7 +58,7 @@ def test_the_rgb_tower_sees_which_way_time_runs(tuned, tmp_path):
 
 
 def test_only_layers_from_mixed_5d_on_are_tuned(tuned):
-    imagenet = safetensors.torch.load_file(weights.fetch("inception-v3") / "model.safetensors")
+    imagenet = safetensors.torch.load_file(Vision.weights[0].fetch() / "model.safetensors")
     moved = {}
     for name, value in tuned[1].items():
         tower, _, layer = name.partition(".inception.")
@@ -83,7 +81,7 @@ def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path):
     short = {"epochs": 3, "min_steps": 0, "seconds": 1, "crop_seconds": 0.5}
     stream = Audio(Settings().changed({"audio": short}))
     train, val = tones(tmp_path, 16), tones(tmp_path, 4, "val")
-    whole, broken = (Training(stream, train, val, 2, str(tmp_path / name)) for name in "ab")
+    whole, broken = (Trainer(stream, train, val, 2, str(tmp_path / name)) for name in "ab")
     steps = []
 
     def die_in_the_second_epoch(step, remark):
@@ -92,17 +90,19 @@ def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        broken.run(Team(report=die_in_the_second_epoch))
-    resumed = broken.run(Team(report=die_in_the_second_epoch))
+        broken.run(WorkerGroup(report=die_in_the_second_epoch))
+    resumed = broken.run(WorkerGroup(report=die_in_the_second_epoch))
     assert steps == [1, 2, 3, 3, 4, 5, 6]
-    torch.testing.assert_close(resumed.state_dict(), whole.run(Team()).state_dict())
-    np.testing.assert_allclose(broken.result()["history"], whole.result()["history"], rtol=1e-4)
+    torch.testing.assert_close(resumed.state_dict(), whole.run(WorkerGroup()).state_dict())
+    np.testing.assert_allclose(
+        broken.checkpoints.result()["history"], whole.checkpoints.result()["history"], rtol=1e-4
+    )
 
 
-def test_a_team_that_starts_again_skips_the_networks_that_it_has_finished(tmp_path):
+def test_workers_that_start_again_skip_the_networks_that_they_have_finished(tmp_path):
     short = {"epochs": 2, "min_steps": 0, "seconds": 1, "crop_seconds": 0.5}
     stream, train = Audio(Settings().changed({"audio": short})), tones(tmp_path, 16)
-    trainings = [Training(stream, train, train.none(), 2, str(tmp_path / name)) for name in "ab"]
+    trainings = [Trainer(stream, train, train.none(), 2, str(tmp_path / name)) for name in "ab"]
     steps = []
 
     def die_in_the_last_epoch(step, remark):
@@ -111,10 +111,12 @@ def test_a_team_that_starts_again_skips_the_networks_that_it_has_finished(tmp_pa
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_in_turn(trainings, Team(report=die_in_the_last_epoch))
-    run_in_turn(trainings, Team(report=die_in_the_last_epoch))
+        run_in_turn(trainings, WorkerGroup(report=die_in_the_last_epoch))
+    run_in_turn(trainings, WorkerGroup(report=die_in_the_last_epoch))
     assert steps == [1, 2, 3, 4, 5, 6, 7, 7, 8]
-    np.testing.assert_allclose(*(one.result()["history"] for one in trainings), rtol=1e-4)
+    np.testing.assert_allclose(
+        *(one.checkpoints.result()["history"] for one in trainings), rtol=1e-4
+    )
     assert not list(tmp_path.glob("*/checkpoint*"))
 
 
@@ -125,5 +127,5 @@ def test_the_best_epoch_is_chosen_on_validation_clips():
 
 def test_scores_are_not_reused_when_the_same_weights_hear_another_window():
     streams = (Audio(Settings().changed({"audio.seconds": seconds})) for seconds in (4, 8))
-    short, long = (Panel({"audio": one}, {"audio": ["same.safetensors"]}, 2) for one in streams)
+    short, long = (Ensemble({"audio": one}, {"audio": ["same.safetensors"]}, 2) for one in streams)
     assert short.identity != long.identity

@@ -2,11 +2,12 @@ import cv2
 import numpy as np
 import pytest
 
-from dancerec import demo
-from dancerec.errors import ClipError
-from dancerec.job_files import load_settings
+from dancerec import api
+from dancerec.config.job_files import load_settings
+from dancerec.errors import ClipError, DancerecError
+from dancerec.evaluation.preview import render
 from dancerec.media.decoder import Decoder
-from dancerec.preview import render
+from dancerec.pipeline import demo
 from tests import files
 from tests.commands import dancerec
 
@@ -31,6 +32,21 @@ def test_a_video_plays_the_stretch_that_was_asked_for(tmp_path):
     assert (contents.width, len(contents.frame_seconds)) == (1200, 15)
     with pytest.raises(ClipError, match="only sound"):
         render(str(files.write(tmp_path / "song.m4a", video=None)), None, SMALL, ".mp4")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.mp4"])
+def test_only_its_own_unchanged_preview_is_replaced(name, tmp_path):
+    clip, out = files.write(tmp_path / "clip.mp4", seconds=0.2), tmp_path / name
+    for _ in range(2):
+        api.preview(clip, out=out, preset="small")
+    opened = (
+        cv2.imread(out) is not None if name == "a.png" else Decoder().contents(files.source(out))
+    )
+    assert opened
+    out.write_bytes(theirs := out.read_bytes()[1:])
+    with pytest.raises(DancerecError, match="--overwrite"):
+        api.preview(clip, out=out, preset="small")
+    assert out.read_bytes() == theirs
 
 
 def test_the_video_itself_is_never_overwritten(tmp_path):

@@ -5,10 +5,11 @@ import cv2
 import numpy as np
 
 from dancerec import storage
+from dancerec.config.job_files import load_settings
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
-from dancerec.job_files import load_settings
-from dancerec.pipeline.intake import Intake
+from dancerec.pipeline.job import read_manifest, with_published_images
+from dancerec.streams import features_for
 from tests import files
 from tests.commands import dancerec, json_lines
 from tests.test_corpus import read, touch
@@ -24,7 +25,7 @@ def test_kinetics(tmp_path):
     found, gone = read(tmp_path, videos=str(tmp_path / "videos"))
     assert (found.label, found.group, found.split) == ("zumba", "-bcdefghijk", "train")
     assert found.source == files.source(found.path)  # already cut, so read whole
-    assert (gone.split, gone.source, gone.may_be_missing) == ("val", None, True)
+    assert (gone.split, gone.source, gone.status) == ("val", None, "not downloaded")
 
 
 def test_ucf101(tmp_path):
@@ -58,11 +59,12 @@ def test_lets_dance_from_its_published_images(tmp_path):
     job = load_settings(
         job_file=str(JOBS / "lets-dance.yaml"), options={"corpus.videos": str(root)}
     )
-    intake = Intake.of(str(tmp_path), job, str(tmp_path / "out"))
-    [clip] = intake.clips
+    manifest = read_manifest(str(tmp_path), job)
+    [clip] = manifest
     assert (clip.label, clip.group, clip.split) == ("salsa", "abcdefghijk", "test")
-    extractor = Extractor(intake.features, device="cpu", timeout_seconds=60)
-    features = extractor.extract(clip.source).features
+    wanted = features_for(with_published_images(job, manifest))
+    extractor = Extractor(wanted, device="cpu", timeout_seconds=60)
+    features = extractor.extract(manifest.source(clip)).features
     for feature, grey in {"frames": 50, "flow": 120, "pose": 200}.items():
         greys = np.mean(decompress(features[feature], 1), axis=(1, 2, 3))
         np.testing.assert_allclose(greys, grey + np.arange(16, 31), atol=1)

@@ -3,17 +3,23 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from dancerec import Recognizer, pipeline
-from dancerec.job_files import load_settings
-from dancerec.store import Table
+from dancerec import Recognizer
+from dancerec.config.job_files import load_settings
+from dancerec.features.store import Table
+from dancerec.inference.model import Model
+from dancerec.pipeline.output_folder import OutputFolder
+from dancerec.pipeline.train import train
 from tests import files
 from tests.commands import rows
 
@@ -46,6 +52,15 @@ def released(tmp_path_factory):
         code.extractall(folder / "code", filter="data")
     corpus, out, job = folder / "corpus", folder / "out", folder / "job.yaml"
     files.dances(corpus, 4)
+    files.write(corpus / "seeks.avi", seconds=2, options={"g": "10", "bf": "0"})
+    opposed = lambda times: np.stack([files.sweep(times), -files.sweep(times)])  # noqa: E731
+    files.write(
+        corpus / "cancels.wav",
+        video=None,
+        audio="pcm_s16le",
+        layout="stereo",
+        play=lambda t: opposed(t) + 0.001 * files.sweep(t + 9),
+    )
     job.write_text(JOB)
     subprocess.run(
         [sys.executable, "-m", "dancerec", "run", corpus, "--out", out, "--config", job],
@@ -59,20 +74,21 @@ def released(tmp_path_factory):
         settings=load_settings(job_file=str(job)),
         model=json.loads((out / "model/model.json").read_text()),
         predictions=rows(out / "predictions.csv"),
+        copy=shutil.copytree(out, folder / "copy", ignore=shutil.ignore_patterns("fits")),
     )
 
 
 def test_its_model_gives_the_same_answers(released):
     assert len(released.model["members"]) == 6
-    recognizer = Recognizer.load(released.out / "model")
-    for row in released.predictions[::2]:
+    recognizer = Recognizer.load(released.copy / "model")
+    for row in [row for row in released.predictions if row["label"]][::2]:
         answer = recognizer.predict(row["path"])
         assert answer.label == row["predicted"]
         assert answer.confidence == pytest.approx(float(row["confidence"]), abs=0.02)
 
 
 def test_every_table_of_its_store_is_read(released):
-    tables = [Table(str(path)) for path in (released.out / "features").glob("*-*")]
+    tables = [Table(str(path)) for path in (released.copy / "features").glob("*-*")]
     assert len(tables) == 8
     for table in tables:
         places = table.index().to_pylist()
@@ -82,11 +98,31 @@ def test_every_table_of_its_store_is_read(released):
             assert ("seconds" in arrays) if place["present"] else arrays is None
 
 
-def test_its_run_resumes(released, ray_cluster, caplog):
+def test_its_model_takes_on_no_later_setting(released):
+    """If this fails, mark the new setting as `Added`."""
+    recipe = json.loads(dict(Model.load(str(released.copy)).files())["model.json"])["settings"]
+    assert recipe == released.model["settings"]
+
+
+def test_its_run_resumes_and_extracts_again_only_what_it_misread(released, ray_cluster, caplog):
     with caplog.at_level("INFO", "dancerec"):
-        metrics = pipeline.run(
-            str(released.corpus), out=str(released.out), settings=released.settings
-        )
-    assert (metrics["clips"]["extracted"], metrics["clips"]["reused"]) == (0, 8)
+        train(str(released.corpus), out=str(released.out), settings=released.settings)
+    manifest = pq.read_table(released.out / "manifest.parquet").to_pylist()
+    again = {Path(row["path"]).name for row in manifest if row["extracted"]}
+    assert (len(manifest), again) == (10, {"seeks.avi", "cancels.wav"})
     assert caplog.text.count("already done") == 6
-    assert rows(released.out / "predictions.csv") == released.predictions
+    for then, now in zip(released.predictions, rows(released.out / "predictions.csv"), strict=True):
+        if then["label"]:
+            assert float(now.pop("confidence")) == pytest.approx(
+                float(then["confidence"]), abs=0.02
+            )
+            assert now.items() < then.items()
+    assert not list(released.out.glob("*-2.*"))
+
+
+def test_a_table_that_was_corrected_since_is_not_taken_for_its_own(released):
+    with (released.copy / "predictions.csv").open("a") as table:
+        table.write("new.mp4,,,,salsa,,,\n")
+    with OutputFolder.open(str(released.copy)) as folder:
+        names = ["predictions.csv", "config.yaml", "report.html", "model/model.json"]
+        assert list(map(folder.is_replaceable, names)) == [False, True, True, True]

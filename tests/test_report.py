@@ -1,21 +1,25 @@
 """The report of a made-up run as large as Kinetics. test_run.py has a real one."""
 
 import base64
+import json
 
 import numpy as np
 import pytest
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
-from dancerec import metrics, report
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.corpus.clip import Clip
-from dancerec.features.thumbnail import Thumbnail
-from dancerec.pipeline import evidence, outputs
+from dancerec.corpus.manifest import Manifest
+from dancerec.evaluation import metrics
+from dancerec.evaluation.report import data
+from dancerec.evaluation.report.thumbnail import thumbnail
+from dancerec.media.decoder import Decoder
+from dancerec.pipeline.output_folder import OutputFolder
+from dancerec.pipeline.results import record_files
 from tests import files
 from tests.browser import assert_quiet, find
 from tests.commands import dancerec
-from tests.test_features import extract_with
 from tests.test_timeline import HOSTILE
 
 CLASSES, CLIPS = 700, 65_000
@@ -32,7 +36,7 @@ def large(tmp_path_factory):
     figures = metrics.score(*np.array(names)[[truth, predicted]], truth, confidence)
     noise = rng.integers(255, size=(27, 48, 3), dtype="u1").repeat(4, 0).repeat(4, 1)
     path = files.write(out / "busy.mp4", seconds=0.2, draw=lambda seconds: noise, audio=None)
-    webp = extract_with(path, {"thumbnail": Thumbnail()})["thumbnail"]["webp"].tobytes()
+    webp = thumbnail(Decoder(), files.source(path))["webp"].tobytes()
     picture = base64.b64encode(webp).decode()
     record = {
         "clips": dict.fromkeys(["train", "test", "extracted", "reused"], CLIPS)
@@ -47,9 +51,9 @@ def large(tmp_path_factory):
         "seconds": {"extract": 9e4, "total": 2e5},
     }
     families = {HOSTILE[0]: [names[2].upper(), names[3]]}
-    outputs.write_record(str(out), Settings(families=families), record)
-    outputs.write_failures(str(out), [(Clip(f"/{HOSTILE[1]}.mp4"), HOSTILE[0])])
-    pictured = range(evidence.MAPPED_CLIPS + evidence.PICTURED_MISTAKES)
+    manifest = Manifest.of([Clip(f"/{HOSTILE[1]}.mp4")], "/").with_columns(reason=HOSTILE[:1])
+    results = record_files(manifest, Settings(families=families), record)
+    pictured = range(data.MAPPED_CLIPS + data.PICTURED_MISTAKES)
     shown = {
         "classes": names,
         "streams": Settings().streams,
@@ -59,12 +63,13 @@ def large(tmp_path_factory):
         "predicted": predicted.tolist(),
         "confidence": confidence.tolist(),
         "votes": {n: [[n % CLASSES, 0.5], None] for n in pictured},
-        "map": dict(enumerate(rng.random((evidence.MAPPED_CLIPS, 2)).round(3).tolist())),
+        "map": dict(enumerate(rng.random((data.MAPPED_CLIPS, 2)).round(3).tolist())),
         "pictures": dict.fromkeys(pictured, picture),
         "curves": {"vision": [[[2, 2, 0.3], [1, 1.5, 0.5]]]},
         "tried": [{"kernel": "rbf", "C": 1, "gamma": 1, "accuracy": 0.6}],
     }
-    report.save_evidence(str(out), shown)
+    with OutputFolder.open(str(out)) as folder:
+        folder.commit((results | {"report.json": json.dumps(shown).encode()}).items())
     assert dancerec("report", out).stdout.strip() == str(out / "report.html")
     return out / "report.html"
 

@@ -6,12 +6,18 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
+import librosa
 import numpy as np
 import pytest
 
-from dancerec import ClipError, DancerecError, Recognizer, demo, spreadsheet
-from dancerec.job_files import load_settings
+from dancerec import ClipError, DancerecError, Recognizer
+from dancerec.config.job_files import load_settings
+from dancerec.features.mel import Mel
 from dancerec.media.encode import encode_mp4
+from dancerec.media.source import InMemoryClip
+from dancerec.pipeline import demo
+from dancerec.storage import spreadsheet
 from tests import files
 from tests.browser import assert_quiet, find
 from tests.commands import dancerec, json_lines, rows
@@ -163,6 +169,33 @@ def test_a_model_that_is_moved_still_opens_in_python(job, tmp_path):
     next(moved.glob("audio-*")).unlink()
     with pytest.raises(DancerecError, match="is missing"):
         Recognizer.load(moved)
+
+
+def test_clips_in_memory_and_in_batches_get_the_files_answers(job):
+    recognizer, path = Recognizer.load(job.out), job.paths[-1]
+    with av.open(path) as container:
+        frames = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+    with av.open(path) as container:
+        samples = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])
+    samples = librosa.resample(samples[0], orig_sr=22050, target_sr=48000)
+    clip = InMemoryClip(frames=frames, frame_rate=15, samples=samples, sample_rate=48000)
+    in_memory, broken, batched = recognizer.predict_many([clip, job.folder / "empty.mp4", path])
+    alone = recognizer.predict(path).probabilities
+    assert isinstance(broken, ClipError)
+    assert batched.probabilities == pytest.approx(alone, abs=0.01)
+    assert in_memory.probabilities == pytest.approx(alone, abs=0.03)
+    with pytest.raises(DancerecError, match=r"not \(45, 3, 240, 320\) uint8"):
+        InMemoryClip(frames=frames.transpose(0, 3, 1, 2), frame_rate=15)
+
+
+def test_a_model_records_its_versions_and_one_from_the_future_is_refused(job, monkeypatch):
+    assert json.loads((job.out / "model/model.json").read_text())["versions"] == {
+        "features": {"frames": 2, "flow": 2, "pose": 2, "mel": 1},
+        "streams": {"vision": 1, "audio": 1},
+    }
+    monkeypatch.setattr(Mel, "version", 0)
+    with pytest.raises(DancerecError, match=r"needs a later dancerec.*version 1 of mel"):
+        Recognizer.load(job.out)
 
 
 def test_real_copies_of_one_clip_get_the_same_answer(job, data):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dancerec.report import timeline
-from dancerec.segments import Glimpse, Segment, merge
+from dancerec.evaluation.report import player
+from dancerec.inference.timeline import Segment, WindowScore, merge
 from tests import files
 from tests.browser import assert_quiet, find
 
@@ -18,7 +18,7 @@ def merged(text):
     """A letter a second: a dance, `?` for doubt, or a space for silence."""
     rows = (np.array(SURE[letter]) if letter in SURE else None for letter in text)
     return merge(
-        (Glimpse(n, n + 1, row) for n, row in enumerate(rows)), "abc", 0.6, flicker_seconds=2
+        (WindowScore(n, n + 1, row) for n, row in enumerate(rows)), "abc", 0.6, min_seconds=2
     )
 
 
@@ -54,7 +54,7 @@ def test_a_click_on_a_segment_seeks_the_video_and_labels_stay_text(browser, tmp_
     video = files.write(tmp_path / "videos/舞 #1 <i>.webm", video="libvpx", audio=None, rate=5)
     segments = [Segment(0, 1.5, HOSTILE[0], 0.9), Segment(2.5, 4, HOSTILE[1], 0.7)]
     page = tmp_path / "show.html"
-    page.write_bytes(timeline.player(segments, 4, str(video), str(page)))
+    page.write_bytes(player.player(segments, 4, str(video), str(page)))
     browser.get(page.as_uri())
     assert find(browser, "h1")[0].text == video.name
     assert [button.text for button in find(browser, "tbody button")] == HOSTILE
@@ -74,6 +74,6 @@ def test_a_click_on_a_segment_seeks_the_video_and_labels_stay_text(browser, tmp_
         track.onload = () => done([...track.track.cues].map(read));
         document.querySelector("video").append(track);
         track.track.mode = "hidden";""",
-        timeline.subtitles(segments).decode(),
+        player.subtitles(segments).decode(),
     )
     assert cues == [[0, f"{HOSTILE[0]} (90%)"], [2.5, f"{HOSTILE[1]} (70%)"]]

@@ -10,14 +10,18 @@ import cv2
 import numpy as np
 import pytest
 
-from dancerec import ClipError, Recognizer, demo, display, pipeline
+from dancerec import ClipError, Recognizer
+from dancerec.cli import display
+from dancerec.config.job_files import load_settings
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
-from dancerec.job_files import load_settings
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import FrameRequest
 from dancerec.media.windows import cut
+from dancerec.pipeline import demo
+from dancerec.pipeline.train import train
+from dancerec.pipeline.words_table import words_table
 from tests import files
 from tests.commands import dancerec, json_lines, rows
 
@@ -118,9 +122,7 @@ def archive(tmp_path_factory):
 @pytest.fixture(scope="module")
 def job(archive, ray_cluster, tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    metrics = pipeline.run(
-        str(archive), out=str(out), settings=SETTINGS.changed({"words.power": 2})
-    )
+    metrics = train(str(archive), out=str(out), settings=SETTINGS.changed({"words.power": 2}))
     return SimpleNamespace(out=out, metrics=metrics)
 
 
@@ -152,11 +154,11 @@ def test_predict_gives_a_recording_the_answer_of_its_windows(job):
 
 
 def test_the_papers_table_has_its_17_rows(job, archive, capsys):
-    table = pipeline.words_table(str(archive), out=str(job.out), settings=SETTINGS)
+    table = words_table(str(archive), out=str(job.out), settings=SETTINGS)
     assert table == json.loads((job.out / "words-table/words-table.json").read_text())
     assert table[1]["accuracy"] > 0.8
     capsys.readouterr()
-    display.words_table(table, SETTINGS.words)
+    display.words_table(table, 10, 40, 5)
     lines = capsys.readouterr().out.strip().splitlines()[2:]
     assert [line.split("  ")[0] for line in lines] == [
         "BoW 10", "BoW 40", *["GoW 10"] * 5, *["GoW 40"] * 5, *["GoW 10 through 40"] * 5,

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from numpy.linalg import matrix_power
 from scipy.spatial.distance import cdist
 
+from dancerec.classifiers.kernel_ridge import HELD_OUT
+from dancerec.config.job_files import load_settings
 from dancerec.errors import UsageError
-from dancerec.job_files import load_settings
-from dancerec.streams.base import HELD_OUT
-from dancerec.streams.encodings import TABLE_2, Graph, Vocabulary
 from dancerec.streams.words import COSTS, Words
+from dancerec.streams.words.encodings import TABLE_2, Graph, Vocabulary
 from tests.examples import fitted, stored_examples
 
 seeds, gammas = st.integers(0, 10**6), st.floats(0.2, 5)

@@ -2,11 +2,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from dancerec import Recognizer, pipeline
-from dancerec.config import CorpusSettings, Settings
-from dancerec.corpus import read_corpus
+from dancerec import Recognizer
+from dancerec.config.settings import CorpusSettings, Settings
+from dancerec.corpus.reader import read_corpus
 from dancerec.errors import UsageError
-from dancerec.recognizer import Segmenter, open_predictor
+from dancerec.inference.recognizer import open_predictor
+from dancerec.pipeline.label import label_segments
 from tests import files
 from tests.commands import dancerec, json_lines, rows
 
@@ -52,10 +53,10 @@ def test_an_archive_is_segmented_into_a_table_that_is_a_corpus(tmp_path, ray_clu
 
     show = files.write(tmp_path / "archive/show.mp4", seconds=8, rate=5, draw=draw, audio=None)
     (tmp_path / "archive/broken.mp4").touch()
-    predictor, out = open_predictor("zero-shot", COLOURS, unsure_below=0), tmp_path / "out"
-    predictor.settings = predictor.settings.changed({"embedding.max_views": 1})
-    job = {"out": str(out), "settings": Settings().changed({"resources.gpus": False})}
-    counts = pipeline.label_segments(Segmenter(predictor, 4, 4), str(show.parent), **job)["clips"]
+    out, model = tmp_path / "out", ("zero-shot", COLOURS, 0)
+    job = {"out": str(out), "settings": Settings(resources={"gpus": False})}
+    job |= {"window_seconds": 4, "step_seconds": 4}
+    counts = label_segments(model, str(show.parent), **job)["clips"]
     assert (counts["extracted"], counts["failed"]) == (1, 1)
     expected = [(str(show), 0, 4, COLOURS[0]), (str(show), 4, 8, COLOURS[1])]
     assert [
@@ -66,7 +67,7 @@ def test_an_archive_is_segmented_into_a_table_that_is_a_corpus(tmp_path, ray_clu
 
     corrected = (out / "segments.csv").read_text().replace(COLOURS[0], "flamenco")
     (out / "segments.csv").write_text(corrected)
-    counts = pipeline.label_segments(Segmenter(predictor, 4, 4), str(show), **job)["clips"]
+    counts = label_segments(model, str(show), **job)["clips"]
     assert counts["reused"] == 1
     assert (out / "segments.csv").read_text() == corrected
     assert [row["label"] for row in rows(out / "segments-2.csv")] == COLOURS

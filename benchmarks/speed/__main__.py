@@ -11,7 +11,7 @@ import torch
 from benchmarks.speed import extraction, frames, fusion, prediction, search, training
 from benchmarks.speed.bench import CORES, Bench, pin_cores
 from benchmarks.speed.sheet import Sheet
-from dancerec import hardware
+from dancerec.utils import hardware
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part.measure

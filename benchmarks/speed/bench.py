@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.speed.sheet import Sheet
-from dancerec.config import ResourceSettings
+from dancerec.config.settings import ResourceSettings
 from dancerec.distributed.cluster import Cluster
 from dancerec.distributed.connection import private_cluster
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from dancerec.features.base import Feature
+from dancerec.inference.recognizer import source_at
 from dancerec.media.server import Server
 from dancerec.media.source import Media
-from dancerec.recognizer import source_at
 
 
 def decode_for(features: Mapping[str, Feature], file: str, server: Server) -> dict[str, Media]:

@@ -1,4 +1,4 @@
-"""Ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds a step."""
+"""Ways through an epoch of `vision`, on a CPU or a GPU. Each gives its seconds per step."""
 
 import tempfile
 import time
@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, RandomSampler
 
-from dancerec import hardware
-from dancerec.streams.base import Team
-from dancerec.streams.training import Training
+from dancerec.training.trainer import Trainer, WorkerGroup
+from dancerec.utils import hardware
 
 Watch = AbstractContextManager[Any]  # entered for the epochs that are timed
 
@@ -23,47 +22,47 @@ class _Stop(Exception):
     pass
 
 
-def our_loop(training: Training, team: Team, watch: Watch | None = None) -> float:
+def our_loop(training: Trainer, group: WorkerGroup, watch: Watch | None = None) -> float:
     """The first epoch warms up, and the second is timed."""
-    steps, ends = training.steps_an_epoch, []
+    steps, ends = training.steps_per_epoch, []
     watch = watch or nullcontext()
 
     def report(step: int, remark: str) -> None:
         if step == steps:
             watch.__enter__()
         if step % steps == 0:
-            ends.append(_now(team.device))
+            ends.append(_now(group.device))
         if step == 2 * steps:
             watch.__exit__(None, None, None)
             raise _Stop
 
     try:
         with tempfile.TemporaryDirectory() as checkpoints:
-            replace(training, folder=checkpoints).run(replace(team, report=report))
+            replace(training, folder=checkpoints).run(replace(group, report=report))
     except _Stop:
         return (ends[1] - ends[0]) / steps
     raise ValueError("The training must have two epochs.")
 
 
-def our_loop_without_ray(training: Training, device: str, watch: Watch | None = None) -> float:
+def our_loop_without_ray(training: Trainer, device: str, watch: Watch | None = None) -> float:
     hardware.keep_freed_memory()
-    return our_loop(training, Team(device=device), watch)
+    return our_loop(training, WorkerGroup(device=device), watch)
 
 
-class _InMemory(Training):
-    def batches(self, epochs: range, team: Team) -> Iterator[Any]:
-        loading = super().batches(epochs, team)
+class _InMemory(Trainer):
+    def batches(self, epochs: range, group: WorkerGroup) -> Iterator[Any]:
+        loading = super().batches(epochs, group)
         batch = next(loading)
         loading.close()
         while True:
             yield batch
 
 
-def our_step(training: Training, device: str, watch: Watch | None = None) -> float:
+def our_step(training: Trainer, device: str, watch: Watch | None = None) -> float:
     return our_loop_without_ray(_InMemory(**vars(training)), device, watch)
 
 
-def plain_loop(training: Training, device: str, loaders: int, watch: Watch | None = None) -> float:
+def plain_loop(training: Trainer, device: str, loaders: int, watch: Watch | None = None) -> float:
     """As PyTorch's tutorials have it, with our network, frozen layers, clips and augmentation.
 
     With no `loaders`, it repeats one batch that is already on the device.
@@ -99,13 +98,13 @@ def plain_loop(training: Training, device: str, loaders: int, watch: Watch | Non
         step(*batch)
     with watch or nullcontext():
         started = _now(device)
-        for batch in islice(batches, training.steps_an_epoch):
+        for batch in islice(batches, training.steps_per_epoch):
             step(*batch)
-        return (_now(device) - started) / training.steps_an_epoch
+        return (_now(device) - started) / training.steps_per_epoch
 
 
 class _Chunks(torch.utils.data.Dataset):
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: Trainer) -> None:
         self._stream, self._clips = training.stream, training.train
 
     def __len__(self) -> int:

@@ -13,18 +13,18 @@ from benchmarks.speed.bench import CORES, Bench
 from benchmarks.speed.decoding import decode_for
 from benchmarks.speed.jobs import extraction_job, pace
 from benchmarks.speed.sheet import Line, new_process, seconds
-from dancerec import hardware
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.features.base import Feature
 from dancerec.features.extractor import Extractor
+from dancerec.features.store import Store, Writer
+from dancerec.inference.recognizer import source_at
 from dancerec.media.server import Server
-from dancerec.recognizer import source_at
-from dancerec.store import Store, Writer
 from dancerec.streams import features_for
+from dancerec.utils import hardware
 
 Loop = Callable[[Sequence[str], str], Counter[str]]  # files and a folder -> seconds, by step
 
-_WORK, _UNIT = "extraction for `vision,audio`", "s a clip"
+_WORK, _UNIT = "extraction for `vision,audio`", "s per clip"
 _FLOOR = Line(_WORK, "its floor: the same calls, with no Ray and no store", 1 / 1.15, _UNIT)
 _LOOPS = Line(_WORK, "two independent one-worker loops", 0.9, _UNIT)
 _PYAV = Line(_WORK, "only decoding every frame to RGB with PyAV", 0.5, _UNIT)
@@ -42,15 +42,15 @@ def measure(bench: Bench) -> None:
             bench.sheet.note("start-up of extraction's workers, s", ours.start_up)
             for line, loop in rivals.items():
                 steps = _side_by_side(bench, processes, loop, files)
-                bench.sheet.compare(line, ours=ours.a_clip, theirs=sum(steps.values()) / CORES)
+                bench.sheet.compare(line, ours=ours.per_clip, theirs=sum(steps.values()) / CORES)
                 for step in steps if line is _FLOOR else ():
-                    bench.sheet.note(f"the floor's {step}, core-s a clip", steps[step])
+                    bench.sheet.note(f"the floor's {step}, core-s per clip", steps[step])
 
 
 def _side_by_side(
     bench: Bench, processes: Sequence[Executor], loop: Loop, files: Sequence[str]
 ) -> dict[str, float]:
-    """Each process goes through all the files. Returns the mean seconds a clip, by step."""
+    """Each process goes through all the files. Returns the mean seconds per clip, by step."""
     running = [process.submit(loop, files, str(bench.folder())) for process in processes]
     times = [one.result() for one in running]
     return {step: statistics.mean(t[step] for t in times) / len(files) for step in times[0]}

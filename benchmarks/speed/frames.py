@@ -7,12 +7,12 @@ from pathlib import Path
 from benchmarks.speed.bench import CORES, Bench
 from benchmarks.speed.jobs import extraction_job, pace
 from benchmarks.speed.sheet import Line
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.features import make_features
 
-_RIVAL, _UNIT = "video2dataset 1.3.0", "s a clip"
+_RIVAL, _UNIT = "video2dataset 1.3.0", "s per clip"
 _LINES = {
-    Line("frames: all, at 15 a second", _RIVAL, 2, _UNIT): {"chunks.count": 256},
+    Line("frames: all, at 15 per second", _RIVAL, 2, _UNIT): {"chunks.count": 256},
     Line("frames: `default`'s three chunks", f"{_RIVAL}, which keeps all", 2, _UNIT): {},
 }
 
@@ -27,7 +27,7 @@ def measure(bench: Bench) -> None:
         for line, changes in _LINES.items():
             features = make_features(["frames"], Settings().changed(changes))
             ours = pace(bench, extraction_job(bench, features), repeats=3)
-            bench.sheet.compare(line, ours=ours.a_clip, theirs=theirs.a_clip)
+            bench.sheet.compare(line, ours=ours.per_clip, theirs=theirs.per_clip)
             bench.sheet.note("start-up of the frames' workers, s", ours.start_up)
 
 

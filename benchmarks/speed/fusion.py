@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.scores import made_up_scores
-from dancerec import partition
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
+from dancerec.corpus.folds import make_folds, stratified_sample
 from dancerec.fusion import fit_fusion
 
 _SIZES = {10_000: 400, 100_000: 700}  # vectors -> classes
@@ -23,8 +23,8 @@ def measure(bench: Bench) -> None:
         scores = made_up_scores(labels, classes, _SKILLS, seed=0)
         with bench.cluster() as cluster:
             started = time.perf_counter()
-            chosen = np.flatnonzero(partition.sample(labels, settings.search.max_clips, 0))
-            folds = partition.folds(labels[chosen], chosen, settings.search.folds, seed=0)
+            chosen = np.flatnonzero(stratified_sample(labels, settings.search.max_clips, 0))
+            folds = make_folds(labels[chosen], chosen, settings.search.folds, seed=0)
             search = partial(cluster.search, "")
             fusion, _ = fit_fusion(scores[chosen], labels[chosen], folds, settings, search)
             fitted = time.perf_counter()

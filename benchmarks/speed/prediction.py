@@ -11,7 +11,7 @@ from benchmarks.speed.bench import CORES, Bench
 from benchmarks.speed.sheet import Line, new_process, seconds
 from dancerec import Recognizer
 
-_LINE = Line("a warm `predict`", "the clip's own length", 2, "s a clip")
+_LINE = Line("a warm `predict`", "the clip's own length", 2, "s per clip")
 # A model costs the same to run however long it was trained.
 _HASTY = ["vision.epochs=1", "vision.min_steps=0", "audio.epochs=1", "audio.min_steps=0"]
 

@@ -12,20 +12,22 @@ from sklearn.svm import SVC
 from benchmarks.speed.bench import CORES, Bench
 from benchmarks.speed.scores import made_up_scores
 from benchmarks.speed.sheet import Line, seconds
-from dancerec import partition
-from dancerec.config import SearchSettings
+from dancerec.classifiers.svm import Candidate, max_iterations
+from dancerec.config.settings import SearchSettings
+from dancerec.corpus.folds import make_folds
 from dancerec.fusion.search import search_svms
-from dancerec.svm import Candidate, max_iterations
 
 _VECTORS, _CLASSES = 1105, 16
-_LINE = Line("the 500 by 10 search, racing", "scikit-learn's RandomizedSearchCV", 2, "s")
+_LINE = Line(
+    "the 500 by 10 search, with successive halving", "scikit-learn's RandomizedSearchCV", 2, "s"
+)
 
 
 def measure(bench: Bench) -> None:
     """Ours runs whole in each round. The rival takes minutes, so each round runs a share of it."""
     settings, labels = SearchSettings(), np.arange(_VECTORS) % _CLASSES
     vectors = made_up_scores(labels, _CLASSES, (2.0, 1.5), seed=0).reshape(_VECTORS, -1)
-    folds = partition.folds(labels, np.arange(_VECTORS), settings.folds, seed=0)
+    folds = make_folds(labels, np.arange(_VECTORS), settings.folds, seed=0)
     scores: dict[Candidate, float] = {}
 
     def rival(candidates: list[Candidate]) -> None:

@@ -9,18 +9,18 @@ import torch
 from benchmarks.speed import epochs
 from benchmarks.speed.bench import CORES, Bench
 from benchmarks.speed.sheet import Line, new_process, seconds
-from dancerec import hardware
-from dancerec.config import Settings
-from dancerec.distributed.extract import Order
+from dancerec.config.settings import Settings
 from dancerec.features import make_features
-from dancerec.recognizer import source_at
-from dancerec.store import Store, Stored
-from dancerec.streams.base import Examples, Team
-from dancerec.streams.training import Training
+from dancerec.features.store import Store, StoredClips
+from dancerec.inference.recognizer import source_at
+from dancerec.streams.base import Examples
 from dancerec.streams.vision import Vision
+from dancerec.training.trainer import Trainer, WorkerGroup
+from dancerec.utils import hardware
+from tests.files import manifest
 
 _STEPS = 3
-_WORK, _UNIT = "an epoch of `vision`", "s a step"
+_WORK, _UNIT = "an epoch of `vision`", "s per step"
 
 
 def measure(bench: Bench) -> None:
@@ -46,17 +46,17 @@ def measure(bench: Bench) -> None:
                 bench.sheet.compare(line, ours=ours, theirs=process.submit(*rival).result())
 
 
-def _on_worker(training: Training, result: Path, team: Team) -> None:
-    result.write_text(str(epochs.our_loop(training, team)))
+def _on_worker(training: Trainer, result: Path, group: WorkerGroup) -> None:
+    result.write_text(str(epochs.our_loop(training, group)))
 
 
-def _training(bench: Bench) -> Training:
+def _training(bench: Bench) -> Trainer:
     stream = Vision(Settings().changed({"vision.min_steps": 0}))
     features, store = make_features(stream.reads, stream.settings), Store(str(bench.folder()))
     sources = [source_at(clip) for clip in bench.clips]
     with bench.cluster() as cluster:
-        cluster.extract([Order(source, stream.reads) for source in sources], features, store)
+        cluster.extract("Extracting", manifest(sources), features, store)
     clips = np.arange(_STEPS * stream.training.batch_size) % len(sources)
-    stored = Stored.find([sources[n].key for n in clips], store.tables(features))
+    stored = StoredClips.find([sources[n].key for n in clips], store.tables(features))
     train = Examples(stored, clips % 2, clips)
-    return Training(stream, train, train.none(), 2, folder="")
+    return Trainer(stream, train, train.none(), 2, folder="")

@@ -1,26 +1,28 @@
-"""Arguments in, text out. Each command imports what it needs, so that `--help` is instant."""
+"""Arguments in, text out. It calls `dancerec.api`, and nothing below that."""
 
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
-from dancerec import progress
-from dancerec.cli import corpora, files
+from dancerec import __version__
+from dancerec.cli import commands, logs
 from dancerec.errors import DancerecError, UsageError
+from dancerec.utils.progress import printable
 
 COMMANDS: dict[Callable[..., None], str] = {
-    corpora.demo: "demo --out runs/demo",
-    corpora.check: "check clips.csv",
-    corpora.run: "run videos --out runs/first",
-    files.report: "report runs/first",
-    files.predict: "predict runs/first/model clip.mp4",
-    files.timeline: "timeline zero-shot show.mp4 --html show.html",
-    files.preview: "preview clip.mp4 --out preview.png",
-    corpora.label: "label runs/first/model s3://archive/videos --out labels",
-    corpora.extract: "extract videos --out runs/first --sample 20",
-    corpora.words_table: "words-table videos --out runs/words",
-    files.weights: "weights --preset paper",
+    commands.demo: "demo --out runs/demo",
+    commands.check: "check clips.csv",
+    commands.run: "run videos --out runs/first",
+    commands.report: "report runs/first",
+    commands.predict: "predict runs/first/model clip.mp4",
+    commands.timeline: "timeline zero-shot show.mp4 --html show.html",
+    commands.preview: "preview clip.mp4 --out preview.png",
+    commands.label: "label runs/first/model s3://archive/videos --out labels",
+    commands.extract: "extract videos --out runs/first --sample 20",
+    commands.words_table: "words-table videos --out runs/words",
+    commands.weights: "weights --preset paper",
 }
 
 app = typer.Typer(
@@ -35,11 +37,26 @@ for _command, _example in COMMANDS.items():
     app.command(epilog=f"\b\nExample: dancerec {_example}")(_command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dancerec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
-    progress.show_logs()
+    logs.show_logs()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="dancerec")
     except DancerecError as error:
-        progress.console.print(progress.printable(f"Error: {error}"))
+        logs.console.print(printable(f"Error: {error}"))
         sys.exit(2 if isinstance(error, UsageError) else 1)

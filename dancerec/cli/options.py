@@ -1,67 +1,75 @@
 """The arguments that several commands share."""
 
 import csv
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from dancerec.config import Settings
-from dancerec.job_files import load_settings
-
 Corpus = Annotated[
-    str, Argument(metavar="CORPUS", help="A folder with a subfolder a class, a list, or lists.")
+    str,
+    Argument(
+        metavar="CORPUS", help="A folder with one subfolder per class, or a CSV or Excel table."
+    ),
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A run's OUT/model, or zero-shot.")]
-Out = Annotated[str, Option("--out", metavar="OUT", help="Where the results go.")]
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="The folder OUT/model that `run` wrote, or zero-shot.")
+]
+Video = Annotated[str, Argument(metavar="VIDEO", help="A video or sound file.")]
+Out = Annotated[str, Option("--out", metavar="OUT", help="The folder for the results.")]
 Store = Annotated[
-    str | None, Option("--store", metavar="STORE", help="The feature store. Default: OUT/features.")
+    str | None,
+    Option("--store", metavar="STORE", help="The folder for features. Default: OUT/features."),
 ]
-Preset = Annotated[str | None, Option(metavar="NAME", help="default, small or paper.")]
-Config = Annotated[str | None, Option(metavar="FILE.yaml", help="A job file of settings.")]
+Preset = Annotated[
+    str | None, Option(metavar="NAME", help="The settings to start from: default, small or paper.")
+]
+Config = Annotated[str | None, Option(metavar="FILE.yaml", help="A job file: settings in YAML.")]
 Streams = Annotated[
-    str | None, Option(metavar="a,b", help=f"Default: {','.join(Settings().streams)}.")
+    str | None,
+    Option(
+        metavar="a,b",
+        help="Which classifiers to combine. Default: vision,audio,rhythm,kinematics,xclip.",
+    ),
 ]
-Set = Annotated[list[str] | None, Option("--set", metavar="key=value", help="Changes a setting.")]
-Videos = Annotated[str | None, Option(metavar="ROOT", help="Where a list's files are.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="key=value", help="Change a setting. Repeatable.")
+]
+Videos = Annotated[
+    str | None, Option(metavar="ROOT", help="The folder that holds the files that a table lists.")
+]
 Classes = Annotated[
-    str | None, Option(metavar="a,b", help="Only these classes; `dance` for Kinetics' dances.")
+    str | None,
+    Option(metavar="a,b", help="Use only these classes. `dance` means Kinetics' dance classes."),
 ]
 Sample = Annotated[
-    int | None, Option(metavar="N", min=1, help="Try N clips, and project hours and bytes.")
+    int | None,
+    Option(metavar="N", min=1, help="Try N clips, and estimate the time and space for all."),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON, one line each.")]
+Json = Annotated[bool, Option("--json", help="Print one line of JSON per result.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace a file that dancerec did not write.")
+]
 Labels = Annotated[
-    str | None, Option(metavar="a,b", help="For zero-shot. Default: Kinetics' 15 dances.")
+    str | None,
+    Option(metavar="a,b", help="The dances that zero-shot chooses from. Default: Kinetics' 15."),
 ]
 UnsureBelow = Annotated[
     float | None,
-    Option(metavar="P", min=0, max=1, help="The least probability of a sure answer. Default: 0.6."),
+    Option(
+        metavar="P",
+        min=0,
+        max=1,
+        help="Call an answer unsure below this probability. Default: 0.6.",
+    ),
 ]
 Window = Annotated[
     float | None,
-    Option(metavar="SECONDS", help="How much is judged at a time. Default: the model's own."),
+    Option(metavar="SECONDS", help="How much the model sees at a time. Default: the model's own."),
 ]
 Step = Annotated[
-    float | None, Option(metavar="SECONDS", help="From one window to the next. Default: up to 1.")
+    float | None,
+    Option(metavar="SECONDS", help="How far the window moves each time. Default: at most 1."),
 ]
-
-
-def settings_from(
-    preset: str | None,
-    config: str | None,
-    assignments: list[str] | None,
-    *,
-    videos: str | None = None,
-    classes: str | None = None,
-    **others: Any,
-) -> Settings:
-    options = {"corpus.videos": videos, "corpus.classes": classes, **others}
-    return load_settings(
-        preset=preset,
-        job_file=config,
-        assignments=assignments or (),
-        options={key: value for key, value in options.items() if value is not None},
-    )
 
 
 def split_labels(text: str | None) -> list[str] | None:

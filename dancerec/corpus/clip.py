@@ -1,17 +1,15 @@
-"""One row of a corpus."""
+"""One row of a corpus, while it is being read."""
 
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from dancerec.hashing import fingerprint
 from dancerec.media.source import Source
 from dancerec.storage import File
 
-MISSING = "does not exist: correct its path, or download it"
+NO_SUCH_FILE = "does not exist: correct its path, or download it"
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
     "train": "train", "training": "train",
@@ -36,35 +34,12 @@ class Clip:
     end: float | None = None
     source: Source | None = None  # None if the file is missing
     may_be_missing: bool = False  # published lists name videos that have since been taken down
-    leaks: bool = False  # its group is also in a split that the model learns from
-    whole: "Clip | None" = None  # for a window, the row that it was cut from
 
     def __post_init__(self) -> None:
         self.group = self.group or _origin(self.path)
 
-    @property
-    def is_tested(self) -> bool:
-        return self.split == "test" and bool(self.label) and not self.leaks
-
     def attach(self, file: File | None, **more: Any) -> None:
         self.source = Source(file, self.start, self.end, **more)
-
-    def cut(self, spans: Iterable[Sequence[float]], recipe: object) -> list["Clip"]:
-        """Its windows. They share its group, and so its split."""
-        assert self.source
-        cut_from = fingerprint(self.source.key, recipe)
-        return [
-            replace(
-                self,
-                start=start,
-                end=end,
-                source=replace(
-                    self.source, start_seconds=start, end_seconds=end, cut_from=cut_from
-                ),
-                whole=self,
-            )
-            for start, end in spans
-        ]
 
 
 def name_of(path: str) -> str:

@@ -58,7 +58,7 @@ def is_clutter(root: str, location: str) -> bool:
     return any(part.startswith(_CLUTTER) for part in _parts(root, location))
 
 
-def survey(root: str) -> Listing:
+def list_folder(root: str) -> Listing:
     files = storage.walk(root)
     if not files and not storage.is_folder(root):
         raise DancerecError(f"There is nothing at {root}.")

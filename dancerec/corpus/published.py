@@ -11,10 +11,10 @@ from dancerec.corpus.clip import Clip, name_of
 from dancerec.corpus.same_name import choose_files
 from dancerec.corpus.tables import parse_split
 from dancerec.errors import DancerecError, first_few
-from dancerec.hashing import fingerprint
 from dancerec.media.source import Images
-from dancerec.spreadsheet import Page, Sheet
 from dancerec.storage import File
+from dancerec.storage.spreadsheet import Page, Sheet
+from dancerec.utils.hashing import fingerprint
 
 log = logging.getLogger(__name__)
 

@@ -1,135 +1,172 @@
-"""Groups and splits, so that nothing the model learns from is in its test."""
+"""Splits and folds, so that nothing that the model learns from is in its test."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
+import numpy as np
 
-from dancerec.config import Settings
-from dancerec.corpus.clip import Clip
+from dancerec.config.settings import Settings
+from dancerec.corpus.clip import SPLITS
+from dancerec.corpus.folds import make_folds
+from dancerec.corpus.manifest import LEAKING, Manifest, Row
 from dancerec.errors import DancerecError, first_few
-from dancerec.partition import deal
+from dancerec.utils.hashing import fingerprint
+
+EarlierSplits = Mapping[tuple[str, float], str]  # by a clip's path and start
 
 _MINIMUM_GROUPS = {"train": 2, "test": 1, "val": 1}  # of each class, met in this order
 _MINIMUM_RECORDINGS = {"train": 1, "test": 1, "val": 0}  # cut into windows, which fold by time
-_SHARES = {"train": 0.8, "test": 0.1, "val": 0.1}
+_SHARES = {"test": 0.1, "val": 0.1, "train": 0.8}
 
 
-def merge_groups(clips: Sequence[Clip], digests: Iterable[str | None]) -> None:
-    """Joins the groups of clips that share footage: copies, and overlapping stretches."""
-    joined = DisjointSet()
-    spellings: dict[str, str] = {}
-    recordings: dict[str, list[Clip]] = defaultdict(list)
+def assign_splits(
+    manifest: Manifest, settings: Settings, earlier: EarlierSplits | None = None
+) -> tuple[Manifest, list[str]]:
+    """Gives each labelled clip its split or fold, and marks leaks. Also says what it decided.
 
-    def join(a: str, b: str) -> None:
-        if a != b:
-            joined.add(a)
-            joined.add(b)
-            joined.merge(a, b)
-
-    for clip, digest in zip(clips, digests, strict=True):
-        join(clip.group, spellings.setdefault(clip.group.casefold(), clip.group))
-        recordings[digest or clip.path].append(clip)
-    for stretches in recordings.values():
-        has_copies = any(clip.path != stretches[0].path for clip in stretches)
-        for a, b in pairwise(stretches) if has_copies else _overlapping(stretches):
-            join(a.group, b.group)
-    names = {group: min(subset) for subset in joined.subsets() for group in subset}
-    for clip in clips:
-        clip.group = names.get(clip.group, clip.group)
-
-
-def _overlapping(stretches: list[Clip]) -> Iterator[tuple[Clip, Clip]]:
-    furthest, *rest = sorted(stretches, key=lambda clip: clip.start or 0)
-    for clip in rest:
-        if (clip.start or 0) < (furthest.end or math.inf):
-            yield furthest, clip
-        furthest = max(furthest, clip, key=lambda c: c.end or math.inf)
-
-
-def assign_splits(clips: Sequence[Clip], settings: Settings) -> list[str]:
-    """Gives each labelled clip its split and marks leaks. Returns remarks on what it decided."""
-    clips = [clip for clip in clips if clip.label]
-    remarks = []
-    listed = {clip.split for clip in clips} - {None}
+    Where the corpus leaves a clip's split open, it keeps the `earlier` one.
+    """
+    positions = np.flatnonzero(manifest.is_labelled)
+    clips = manifest.take(positions)
     minimums = _MINIMUM_RECORDINGS if settings.windows.length else _MINIMUM_GROUPS
+    columns = {name: manifest[name] for name in ("split", "fold", "status")}
     if settings.cross_validate:
         _check_classes(clips, minimums["train"] + 1, "clips")
-        for clip in clips:
-            clip.split = "test"
-        return ["Cross-validation tests every clip once, so the listed splits are not used"] * bool(
-            listed
-        )
-    if unlisted := [clip for clip in clips if listed and clip.split is None]:
-        remarks.append(f"{len(unlisted):,} labelled clips have no split, so they are for training")
-        for clip in unlisted:
-            clip.split = "train"
-        listed.add("train")
+        columns["split"][positions] = "train"  # of the model that is saved
+        columns["fold"][positions], remarks = _folds(clips, settings.cross_validate, settings.seed)
+    else:
+        splits, remarks = _splits(clips, minimums, settings.seed, earlier or {})
+        columns["split"][positions] = splits
+        columns["status"][positions[_leaks(clips["group"], splits)]] = LEAKING
+        lost = np.flatnonzero(~manifest.is_usable)  # they keep their place, should they return
+        for position, row in zip(lost, manifest.take(lost), strict=True):
+            columns["split"][position] = row.split or (earlier or {}).get(_place(row))
+    if unlabelled := manifest.is_usable.sum() - len(clips):
+        remarks.append(f"{unlabelled:,} clips have no label, so they are only predicted")
+    return manifest.with_columns(**columns), remarks
+
+
+def _folds(clips: Manifest, count: int, seed: int) -> tuple[np.ndarray, list[str]]:
+    order, numbers = clips.order_by_path(), np.empty(len(clips), int)
+    labels = np.unique(clips["label"][order], return_inverse=True)[1]
+    folds = make_folds(labels, clips["group"][order], count, seed=seed)
+    numbers[order] = np.argmax([fold.held for fold in folds], axis=0)
+    remarks = []
+    if len(folds) < count:
+        remarks.append(f"There are too few groups for {count} folds; using {len(folds)}")
+    if any(clips["split"]):
+        remarks.append("Cross-validation tests every clip once, so the listed splits are not used")
+    return numbers, remarks
+
+
+def _splits(
+    clips: Manifest, minimums: dict[str, int], seed: int, earlier: EarlierSplits
+) -> tuple[np.ndarray, list[str]]:
+    splits, remarks = clips["split"], []
+    is_open = ~splits.astype(bool)
+    if is_open.any() and not is_open.all():
+        remarks.append(f"{is_open.sum():,} labelled clips have no split, so they are for training")
+        splits[is_open] = "train"
+    listed = set(splits) - {None}
     if "train" not in listed or listed == {"train"}:
         if listed:
             remarks.append(f"The corpus lists only {first_few(listed)} clips, so it is split anew")
         _check_classes(clips, minimums["train"] + 1, "clips")
-        _deal(clips, ("train", "test", "val"), minimums, settings.seed)
-        return remarks
+        splits = _draw(clips, ("test", "val", "train"), minimums, seed, earlier)
+        if "test" not in splits:  # every earlier test clip has gone
+            splits = _draw(clips, ("test", "val", "train"), minimums, seed, {})
+        if untested := sorted(set(clips["label"]) - set(clips["label"][splits == "test"])):
+            remarks.append(f"No clip is left to test {first_few(untested)} on")
+        return splits, remarks
 
     if "test" not in listed:
         remarks.append("The corpus lists no test clips, so its val clips are the test")
-        for clip in clips:
-            clip.split = "test" if clip.split == "val" else clip.split
-    train = [clip for clip in clips if clip.split == "train"]
+        splits[splits == "val"] = "test"
+    train = clips.where(splits == "train")
     _check_classes(train, minimums["train"], "training clips")
     if not {"val", "test"} <= listed:
-        _deal(train, ("train", "val"), minimums, settings.seed)
-        if any(clip.split == "val" for clip in train):
+        splits[splits == "train"] = _draw(train, ("val", "train"), minimums, seed, earlier)
+        if "val" in splits:
             remarks.append("Validation clips are set aside from the training clips")
-    _mark_leaks(clips)
-    return remarks
+    return splits, remarks
 
 
-def _deal(
-    clips: Sequence[Clip], splits: Sequence[str], minimums: dict[str, int], seed: int
-) -> None:
-    shares = [_SHARES[split] / sum(map(_SHARES.__getitem__, splits)) for split in splits]
-    # In order of path, so that sorting a table's rows does not change the split.
-    clips = sorted(clips, key=lambda clip: (clip.path, clip.start or 0))
-    parts = deal(
-        [clip.label for clip in clips],
-        [clip.group for clip in clips],
-        shares,
-        seed=seed,
-        minimums=[minimums[split] for split in splits],
-    )
-    for clip, part in zip(clips, parts, strict=True):
-        clip.split = splits[part]
+def _draw(
+    clips: Manifest,
+    splits: Sequence[str],
+    minimums: dict[str, int],
+    seed: int,
+    earlier: EarlierSplits,
+) -> np.ndarray:
+    """Each group's split follows from a hash of its name, so it does not depend on other groups.
+
+    Only a class that is short of its minimums moves some, and then those next to the boundary.
+    """
+    classes: dict[str, set[str | None]] = defaultdict(set)
+    kept: dict[str, str] = {}
+    for row in clips:
+        classes[row.group].add(row.label)
+        if (split := earlier.get(_place(row), "")) in splits:  # joined groups go to train
+            kept[row.group] = max(split, kept.get(row.group, split), key=splits.index)
+    draws = {g: int(fingerprint(seed, g.removeprefix(clips.root))[:12], 16) for g in classes}
+    edges = np.cumsum([_SHARES[split] for split in splits])
+    drawn = (edges / edges[-1] * 16**12).searchsorted(list(draws.values()), "right")
+    place = {group: splits[n] for group, n in zip(draws, drawn, strict=True)} | kept
+    counts = Counter((label, place[group]) for group in place for label in classes[group])
+    groups_of = defaultdict(list)
+    for group in sorted(draws, key=draws.__getitem__):
+        for label in classes[group]:
+            groups_of[label].append(group)
+
+    def may_move(group: str, label: str | None, split: str) -> bool:
+        origin = place[group]
+        if split == "train":
+            return origin == "val" or (
+                origin == "test" and not (group in kept and counts[label, split])
+            )
+        has_spare = all(counts[c, origin] > minimums[origin] for c in classes[group])
+        from_train = origin == "train" and group not in kept and has_spare
+        return from_train or (origin, split) == ("val", "test")
+
+    for split in (split for split in minimums if split in splits):
+        for label in sorted(groups_of, key=str):
+            nearest_first = groups_of[label][:: -1 if split == "train" else 1]
+            for group in sorted(nearest_first, key=lambda group: place[group] != "val"):
+                if counts[label, split] >= minimums[split]:
+                    break
+                if may_move(group, label, split):
+                    counts.subtract((c, place[group]) for c in classes[group])
+                    counts.update((c, split) for c in classes[group])
+                    place[group] = split
+    return np.array([place[group] for group in clips["group"]], object)
 
 
-def _mark_leaks(clips: Sequence[Clip]) -> None:
-    seen: set[str] = set()
-    for split in ("train", "val", "test"):
-        members = [clip for clip in clips if clip.split == split]
-        for clip in members:
-            clip.leaks = clip.group in seen
-        seen |= {clip.group for clip in members}
-    if all(clip.leaks for clip in members):
+def _place(row: Row) -> tuple[str, float]:
+    return row.path, row.start or 0
+
+
+def _leaks(groups: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    leaks, seen = np.zeros(len(groups), bool), set()
+    for split in SPLITS:
+        leaks[splits == split] = [group in seen for group in groups[splits == split]]
+        seen.update(groups[splits == split])
+    if leaks[splits == "test"].all():
         raise DancerecError(
             "Every test clip shares a group or a recording with a training or validation clip, "
             "so no honest score is possible. Remove the split column, or correct the groups."
         )
+    return leaks
 
 
-def _check_classes(clips: Sequence[Clip], least_groups: int, kind: str) -> None:
-    groups: dict[str | None, set[str]] = defaultdict(set)
-    for clip in clips:
-        groups[clip.label].add(clip.group)
+def _check_classes(clips: Manifest, least_groups: int, kind: str) -> None:
+    groups = Counter(label for label, _ in set(zip(clips["label"], clips["group"], strict=True)))
     if len(groups) < 2:
         found = f"only the class {next(iter(groups))!r}" if groups else "no labels"
         raise DancerecError(
             f"The {kind} have {found}, and training needs at least two classes. "
             "Put each class in a subfolder of its own, or give the table a label column."
         )
-    if small := sorted(f"{c!r} has {len(g)}" for c, g in groups.items() if len(g) < least_groups):
+    if small := sorted(f"{c!r} has {count}" for c, count in groups.items() if count < least_groups):
         raise DancerecError(
             f"Too few {kind} to split: each class needs {least_groups} from different groups, "
             f"but {first_few(small)}. Without a group column, each file is one group, together "

@@ -14,8 +14,8 @@ from dancerec.corpus import columns, folders
 from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of, tidy
 from dancerec.corpus.same_name import report_pairs
 from dancerec.errors import first_few
-from dancerec.spreadsheet import Page, Sheet
 from dancerec.storage import File
+from dancerec.storage.spreadsheet import Page, Sheet
 
 log = logging.getLogger(__name__)
 
@@ -23,18 +23,18 @@ _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?
 _THOUSANDS = re.compile(r"(?P<whole>\d{1,2}(?:[\s']\d{3}|[.,]\d{3}(?=[.,])))(?P<fraction>[.,]\d+)?")
 
 
-class Row(NamedTuple):
+class _Row(NamedTuple):
     clip: Clip
     end_cell: str | None
 
 
 @dataclass(frozen=True)
-class Table:
+class ClipTable:
     page: Page
     sheet: Sheet
 
     @classmethod
-    def of(cls, page: Page) -> "Table | None":
+    def of(cls, page: Page) -> "ClipTable | None":
         """None unless it has a column of paths."""
         sheet = Sheet(page.place, page.text, *columns.PATH_NAMES)
         return cls(page, sheet) if sheet.header else None
@@ -47,7 +47,7 @@ class Table:
         names = columns.find_columns(self.sheet.header, self.page.place)
         return bool(names.keys() - {"path", "duration"})
 
-    def rows(self, videos: str | None) -> Iterator[Row]:
+    def rows(self, videos: str | None) -> Iterator[_Row]:
         sheet, folder = self.sheet, videos or self.page.location.rpartition("/")[0] or "/"
         names = columns.find_columns(sheet.header, sheet.location)
         self._report(names)
@@ -67,7 +67,7 @@ class Table:
                 groups.append((line, group))
             column = names.get("end" if row.get("end") else "duration")
             cell = f"{sheet.location}, line {line}, column {column}" if end else None
-            yield Row(Clip(path, row.get("label"), group, split, start, end), cell)
+            yield _Row(Clip(path, row.get("label"), group, split, start, end), cell)
         self._check_groups(groups, names.get("group"))
 
     def _stretch(
@@ -119,7 +119,7 @@ class Table:
 
 
 def read(
-    tables: Sequence[Table], videos: str | None, media: Sequence[File] | None = None
+    tables: Sequence[ClipTable], videos: str | None, media: Sequence[File] | None = None
 ) -> list[Clip]:
     """The tables' clips, each with its files. `media` spares listing their folders."""
     rows = [row for table in tables for row in table.rows(videos)]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import ray
 
-from dancerec.config import ResourceSettings
+from dancerec.config.settings import ResourceSettings
+from dancerec.distributed import compat
 from dancerec.errors import DancerecError
 
 _WORKER_BYTES = 1.5e9  # torch, the pose models and a clip's frames
@@ -48,7 +49,7 @@ class Capacity:
     @classmethod
     def of_cluster(cls, settings: ResourceSettings) -> "Capacity":
         alive = [Node.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-        config = ray._private.state.state.get_cluster_config()
+        config = compat.autoscaler_config()
         scaled_up = [
             Node.of(dict(group.resources))
             for group in (config.node_group_configs if config else ())
@@ -68,7 +69,7 @@ class Capacity:
         self.cpu_pool()
         if self.uses_gpus or self.settings.gpu_workers:
             self.gpu_pool()
-        self.team(batch=self.settings.train_workers or 1)
+        self.training_workers(batch=self.settings.train_workers or 1)
 
     def cpu_pool(self, *, beside: Workers | None = None) -> Workers:
         wanted = self.settings.extract_workers
@@ -84,8 +85,8 @@ class Capacity:
         counts = self._count("gpu_workers", "GPUs", lambda node: node.gpus)
         return Workers(*counts, cpus=0, gpus=1, device=self._gpu_device)
 
-    def team(self, *, batch: int) -> Workers:
-        """Training workers: one a GPU or, without GPUs, one a node."""
+    def training_workers(self, *, batch: int) -> Workers:
+        """One per GPU or, without GPUs, one per node."""
         wanted = self.settings.train_workers
         if wanted and wanted > batch:
             raise DancerecError(
@@ -103,7 +104,7 @@ class Capacity:
             largest = max(node.cpus for node in self.possible)
             peers = [node.cpus for node in self.possible if 2 * node.cpus > largest]
             most, cpus = len(peers), min(peers)
-        # Left to itself the team shrinks and grows with the cluster, down to 4 clips a worker.
+        # By default their number follows the cluster, down to 4 clips per worker.
         counts = (wanted, wanted) if wanted else (1, min(most, max(batch // 4, 1)))
         device = self._gpu_device if self.uses_gpus else "cpu"
         return Workers(*counts, cpus=cpus, gpus=int(self.uses_gpus), device=device)

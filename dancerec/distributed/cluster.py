@@ -7,26 +7,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from dancerec import storage
-from dancerec.config import ResourceSettings
-from dancerec.distributed import extract, preflight, read, recordings, search, train
+from dancerec.config.settings import ResourceSettings
+from dancerec.corpus.manifest import Manifest
+from dancerec.distributed import preflight, train, tune
 from dancerec.distributed.capacity import Capacity
 from dancerec.distributed.connection import connect
-from dancerec.distributed.extract import Tally
-from dancerec.distributed.recordings import Surveyor
+from dancerec.distributed.map import Stats, map_clips
+from dancerec.distributed.preflight import Requirements
+from dancerec.distributed.steps import Extract, Probe, Transform
 from dancerec.features.base import Arrays, Feature
+from dancerec.features.store import Store, StoredClips, Table
+from dancerec.features.weights import Weights
+from dancerec.media.decoder import Decoder
 from dancerec.media.source import Source
-from dancerec.store import Store, Stored, Table
-from dancerec.streams.base import RESULT, Reader, Team
+from dancerec.streams.base import RESULT, ClipTransform
+from dancerec.training.trainer import WorkerGroup
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """The `Runners` of streams and the fusion, and extraction."""
-
     capacity: Capacity
-    needs: preflight.Needs
+    requirements: Requirements
     work: Store  # for results that only this OUT needs
 
     @classmethod
@@ -36,68 +39,80 @@ class Cluster:
         resources: ResourceSettings,
         *,
         out: str,
+        log_name: str = "ray.log",
         store: str | None = None,
         inputs: Sequence[str] = (),
-        weights: Sequence[str] = (),
+        weights: Sequence[Weights] = (),
     ) -> Iterator["Cluster"]:
         """Refuses unless every node sees `out`, `store` and the files in `inputs`."""
         written = [out, store] if store else [out]
         for folder in written:
             preflight.refuse_temporary(folder)
-        with preflight.marked(written) as marks, connect(storage.join(out, "ray.log")):
+        with preflight.marked(written) as marks, connect(storage.join(out, log_name)):
             capacity = Capacity.of_cluster(resources)
             capacity.check()
             files = marks | {location: location for location in inputs}
-            needs = preflight.Needs(files, weights, cuda=capacity.uses_gpus and resources.cuda)
-            preflight.check_nodes(needs)
-            yield cls(capacity, needs, Store(storage.join(out, "work")))
+            requirements = Requirements(files, weights, cuda=capacity.uses_gpus and resources.cuda)
+            preflight.check_nodes(requirements)
+            yield cls(capacity, requirements, Store(storage.join(out, "work")))
 
     def extract(
         self,
-        orders: Sequence[extract.Order],
+        title: str,
+        clips: Manifest,
         features: Mapping[str, Feature],
-        into: Store | Reader,
-        title: str = "Extracting",
-    ) -> Tally:
-        """Keeps the ordered features in a store, or only a reader's result of them."""
-        if orders and not self.capacity.uses_gpus and any(f.needs_gpu for f in features.values()):
-            log.warning("RAFT and Keypoint R-CNN take minutes a clip without a GPU")
-        timeout = self.capacity.settings.decode_timeout_seconds
-        if isinstance(into, Store):
-            work = extract.Extracting(features, into.tables(features), timeout)
-        else:
-            work = extract.Extracting(features, {RESULT: self._results_of(into)}, timeout, into)
-        return extract.extract(title, orders, work, self.capacity, self.needs)
+        into: Store | ClipTransform,
+    ) -> tuple[StoredClips, Stats]:
+        """Keeps the clips' features in a store, or only a transform's result of them."""
+        if not self.capacity.uses_gpus and any(one.needs_gpu for one in features.values()):
+            log.warning("RAFT and Keypoint R-CNN take minutes per clip without a GPU")
+        transform = None if isinstance(into, Store) else into
+        step = Extract(features, self.tables(features, into), self._timeout_seconds, transform)
+        return self._map(title, step, clips, clips.keys)
 
-    def survey(self, title: str, surveyor: Surveyor, sources: Sequence[Source]) -> Tally:
-        """Keeps what `surveyor` makes of each whole recording."""
-        results = self._results_of(surveyor)
-        return recordings.survey(title, surveyor, sources, results, self.capacity, self.needs)
+    def transform(self, title: str, transform: ClipTransform, clips: StoredClips) -> StoredClips:
+        step = Transform(transform, self.tables({}, transform)[RESULT])
+        return self._map(title, step, clips, clips.keys)[0]
 
-    def results(self, reader: Reader | Surveyor, keys: Sequence[str]) -> Stored:
-        return Stored.find(keys, {RESULT: self._results_of(reader)})
+    def probe(
+        self,
+        title: str,
+        read: Callable[[Decoder, Source], Arrays | None],
+        sources: Mapping[str, Source],
+        table: Table,
+    ) -> tuple[dict[str, Arrays], Stats]:
+        """What `read` makes of each source, by key."""
+        step = Probe(read, table, self._timeout_seconds)
+        stored, stats = self._map(title, step, sources, list(sources))
+        return stored.load_by_key(RESULT), stats
 
-    def read(
-        self, title: str, reader: Reader, stored: Stored, *, light: bool = False
-    ) -> list[Arrays | None]:
-        return self.keep(title, reader, stored, light=light).load_all(RESULT)
-
-    def keep(self, title: str, reader: Reader, stored: Stored, *, light: bool = False) -> Stored:
-        """Like `read`, but the results stay in their store."""
-        results = self._results_of(reader)
-        read.read(title, reader, stored, results, self.capacity, self.needs, light=light)
-        return self.results(reader, stored.keys)
-
-    def train(self, title: str, loop: Callable[[Team], object], *, steps: int, batch: int) -> None:
-        train.train(
-            title, loop, steps, self.capacity.team(batch=batch), self.work.location, self.needs
-        )
+    def train(
+        self, title: str, loop: Callable[[WorkerGroup], object], *, steps: int, batch: int
+    ) -> None:
+        workers = self.capacity.training_workers(batch=batch)
+        train.train(title, loop, steps, workers, self.work.location, self.requirements)
 
     def search(
-        self, identity: str, title: str, judge: Callable[[Any], Any], trials: Sequence[Any]
+        self, identity: str, title: str, evaluate: Callable[[Any], Any], trials: Sequence[Any]
     ) -> list[Any]:
         folder = storage.join(self.work.location, f"search-{identity}")
-        return search.search(title, judge, trials, folder)
+        return tune.search(title, evaluate, trials, folder)
 
-    def _results_of(self, reader: Reader | Surveyor) -> Table:
-        return self.work.table("results", reader.identity)
+    def tables(
+        self, features: Mapping[str, Feature], into: Store | ClipTransform
+    ) -> dict[str, Table]:
+        if isinstance(into, Store):
+            return into.tables(features)
+        return {RESULT: self.work.table("results", into.identity)}
+
+    def _map(
+        self, title: str, step: Extract | Transform | Probe, inputs: Any, keys: Sequence[str]
+    ) -> tuple[StoredClips, Stats]:
+        stored = StoredClips.find(keys, step.tables)
+        tasks = step.tasks(inputs, stored.lacking())
+        stats = map_clips(title, step, tasks, self.capacity, self.requirements)
+        return StoredClips.find(keys, step.tables) if tasks else stored, stats
+
+    @property
+    def _timeout_seconds(self) -> float:
+        return self.capacity.settings.decode_timeout_seconds

@@ -1,5 +1,9 @@
-"""Joining the Ray cluster that is there, or starting a private one."""
+"""Joining the Ray cluster that is there, or starting a private one.
 
+This changes the process's environment and output, so it runs in the process of `driver.py`.
+"""
+
+import json
 import logging
 import os
 import secrets
@@ -7,19 +11,18 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
-from ray._private.utils import read_ray_address
 from ray.train import TrainingFailedError
 
 from dancerec import storage
-from dancerec.descriptors import STDERR, STDOUT, redirected
+from dancerec.distributed import compat
+from dancerec.distributed.driver import CALLERS_RUNTIME_ENV
 from dancerec.errors import DancerecError, StorageError
+from dancerec.utils.redirect import STDERR, STDOUT, redirected
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +57,7 @@ def _find_cluster() -> str | None:
             f"RAY_ADDRESS is {asked}, which takes submitted jobs. Put `ray job submit "
             "--working-dir . --` before the command, or unset RAY_ADDRESS."
         )
-    address = read_ray_address() if asked in ("", "auto") else asked
+    address = compat.local_head_address() if asked in ("", "auto") else asked
     # A killed head leaves its address behind, and Ray would try it for many minutes.
     if address and _answers(address):
         return address
@@ -76,51 +79,42 @@ def _answers(address: str) -> bool:
 def _joined(address: str) -> Iterator[None]:
     log.info("Joining the Ray cluster at %s", address)
     # Ray would swap 127.0.0.1 for the machine's outer address, where such a head does not listen.
-    is_on_loopback = address.startswith("127.") and address == read_ray_address()
+    runtime_env = os.environ.get(CALLERS_RUNTIME_ENV)
+    if address.startswith("127.") and (runtime_env or address == compat.local_head_address()):
+        compat.stay_on_loopback()
     try:
-        with _on_loopback() if is_on_loopback else nullcontext():
-            ray.init(address)
-            yield
+        ray.init(address, runtime_env=json.loads(runtime_env or "{}") or None)
+        yield
     finally:
         ray.shutdown()
-
-
-def _on_loopback() -> AbstractContextManager[object]:
-    return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
 @contextmanager
 def private_cluster(**resources: Any) -> Iterator[None]:
     """A cluster for this process alone: on loopback, with a token of its own, and no telemetry."""
     log.info("Starting a private Ray cluster")
-    private = {
+    os.environ |= {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": _TOKEN,
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    workers = {"env_vars": {"HOME": str(Path.home())}}
-    with (
-        tempfile.TemporaryDirectory() as home,
-        patch.dict(os.environ, private),
-        _on_loopback(),
-    ):
+    compat.stay_on_loopback()
+    own_home = str(Path.home())
+    with tempfile.TemporaryDirectory() as home, ExitStack() as stack:
+        stack.callback(ray.shutdown)
         # Unless its home folder has this file, a head asks cloud metadata services who hosts it.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ["HOME"] = home
         try:
-            with patch.dict(os.environ, HOME=home):
-                _start(runtime_env=workers, **resources)
-            yield
+            workers = {"env_vars": {"HOME": own_home}}
+            ray.init("local", include_dashboard=False, runtime_env=workers, **resources)
+        except Exception as error:  # Ray raises a bare one when a busy machine starts too slowly
+            raise DancerecError(f"Ray did not start: {error}") from error
         finally:
-            ray.shutdown()
-
-
-def _start(**options: Any) -> None:
-    try:
-        ray.init("local", include_dashboard=False, **options)
-    except Exception as error:  # Ray raises a bare one when a busy machine starts too slowly
-        raise DancerecError(f"Ray did not start: {error}") from error
+            os.environ["HOME"] = own_home
+        yield
 
 
 @contextmanager

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from dancerec import storage, weights
+from dancerec import storage
 from dancerec.errors import DancerecError, StorageError
+from dancerec.features.weights import Weights
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     files: dict[str, str]  # the name that the user knows -> a file that must be visible
-    weights: Sequence[str]
+    weights: Sequence[Weights]
     cuda: bool
 
     def check(self, *, has_gpu: bool) -> None:
@@ -30,8 +31,8 @@ class Needs:
                     f"{node} cannot see {name}. Use an s3:// location, or a folder that is "
                     "mounted at the same path on every node."
                 )
-        for name in self.weights:
-            weights.fetch(name)
+        for weights in self.weights:
+            weights.fetch()
         if self.cuda and has_gpu:
             import torch
 
@@ -56,31 +57,31 @@ def marked(folders: Sequence[str]) -> Iterator[dict[str, str]]:
                 storage.remove(mark)
 
 
-def check_nodes(needs: Needs) -> None:
+def check_nodes(requirements: Requirements) -> None:
     nodes = [n for n in ray.nodes() if n["Alive"] and {"CPU", "GPU"} & n["Resources"].keys()]
     here = ray.get_runtime_context().get_node_id()
     if any(node["NodeID"] == here for node in nodes):
-        for name in needs.weights:  # in this process, so that the user sees the download
-            weights.fetch(name)
+        for weights in requirements.weights:  # in this process, so that the user is told
+            weights.fetch()
     checks = [
         _fault.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(needs, "GPU" in node["Resources"])
+        ).remote(requirements, "GPU" in node["Resources"])
         for node in nodes
     ]
     for check in checks:
         with suppress(ray.exceptions.TaskUnschedulableError):  # a spot node has just gone
             if fault := ray.get(check):
                 raise fault
-    checked = "storage, weights and CUDA" if needs.cuda else "storage and weights"
+    checked = "storage, weights and CUDA" if requirements.cuda else "storage and weights"
     if nodes:
         log.info("Checked %s on %d node%s", checked, len(nodes), "s" * (len(nodes) != 1))
 
 
 @ray.remote(num_cpus=0)
-def _fault(needs: Needs, has_gpu: bool) -> DancerecError | None:
+def _fault(requirements: Requirements, has_gpu: bool) -> DancerecError | None:
     try:
-        needs.check(has_gpu=has_gpu)
+        requirements.check(has_gpu=has_gpu)
     except DancerecError as error:
         return error
     return None

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.features.base import Feature
 from dancerec.features.embedding import Embedding
 from dancerec.features.flow import flow_feature
 from dancerec.features.frames import StoredFrames
 from dancerec.features.mel import Mel
 from dancerec.features.onsets import Onsets
-from dancerec.features.pose import pose_feature
-from dancerec.features.tracks import Tracks
+from dancerec.features.pose.features import Tracks, pose_feature
 from dancerec.features.trajectories import DenseTrajectories
 
 FEATURES: dict[str, Callable[[Settings], Feature]] = {

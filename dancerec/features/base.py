@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dancerec.config import ChunkSettings, Section
+from dancerec.config.settings import ChunkSettings, Section
 from dancerec.errors import ClipError
+from dancerec.features.weights import Weights
 from dancerec.media.source import Contents, FrameRequest, Request
 
 Arrays = dict[str, np.ndarray]
@@ -18,38 +19,37 @@ Compute = Callable[[Any], Arrays | None]
 class Feature(ABC):
     """Cheap to make and to pickle: its models load on first use, on `device`."""
 
-    version: ClassVar[int] = 1  # raised when the same settings come to give other arrays
-    weights: ClassVar[tuple[str, ...]] = ()
-    wants_gpu: ClassVar[bool] = False
-    needs_gpu: ClassVar[bool] = False  # it reads hundreds of frames, and takes minutes without
-    is_light: ClassVar[bool] = False  # it decodes next to nothing
+    version = 1  # raised when the same settings come to give other arrays
+    weights: tuple[Weights, ...] = ()
+    hears = False  # it reads sound, and not frames
+    wants_gpu = False  # `compute` runs a network, and so belongs to a step's network half
+    needs_gpu = False  # it reads hundreds of frames, and takes minutes without
     device = "cpu"
     models: Any = None  # what `load_models` gave
 
     def __init__(self, *sections: Section) -> None:
-        self.recipe = [self.version, *(section.model_dump(mode="json") for section in sections)]
+        self.recipe = [self.version, *(section.recipe() for section in sections)]
 
     def load_models(self) -> Any:
         return None
 
     @abstractmethod
-    def request(self, contents: Contents, start: float, end: float) -> Request | Arrays | None:
-        """What to decode of the stretch from `start` to `end`; None if there is nothing.
-
-        Arrays go to `compute` as they are.
-        """
+    def request(self, contents: Contents, start: float, end: float) -> Request | None:
+        """What to decode of the stretch from `start` to `end`; None if there is nothing."""
 
     @abstractmethod
     def compute(self, media: Any) -> Arrays | None:
         """The arrays for the `Frames` or `Sound` that answered the request."""
 
-    def request_piece(
-        self, contents: Contents, start: float, end: float
-    ) -> Request | Arrays | None:
+    def compute_batch(self, clips: Sequence[Any]) -> list[Arrays | None]:
+        """`compute` for several clips. A network takes them as one batch."""
+        return list(map(self.compute, clips))
+
+    def request_piece(self, contents: Contents, start: float, end: float) -> Request | None:
         """`request` for a piece of a long recording, which windows will be sliced from."""
         return self.request(contents, start, end)
 
-    def walk(self) -> Compute:
+    def piece_by_piece(self) -> Compute:
         """`compute` for the consecutive pieces of one long recording."""
         return self.compute
 

@@ -1,23 +1,38 @@
 """X-CLIP (Ni et al., 2022): eight frames -> a vector that can be compared with text."""
 
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from dancerec import hardware, speedups, weights
-from dancerec.config import EmbeddingSettings
-from dancerec.features.base import Arrays, Feature, join, on_screen
-from dancerec.features.pretrained import imagenet_batch, quiet_transformers
-from dancerec.media.source import SHARED_SIDE, Contents, FrameRequest, Frames
+from dancerec.config.settings import EmbeddingSettings
+from dancerec.features.base import Arrays, Feature, join
+from dancerec.features.pretrained import (
+    central_square,
+    imagenet_batch,
+    load_pretrained,
+    spread_views,
+)
+from dancerec.features.weights import hub_weights
+from dancerec.media.source import Contents, FrameRequest, Frames
+from dancerec.utils import hardware, speedups
 
 _FRAMES = 8
 _PIXELS = 224
+_VIEWS_PER_GPU_BATCH = 16
 
 
 class Embedding(Feature):
     version = 2
-    weights = ("xclip-base-patch32",)
+    weights = (
+        hub_weights(
+            "xclip-base-patch32",
+            "microsoft/xclip-base-patch32",
+            "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
+        ),
+    )
     wants_gpu = True
 
     def __init__(self, settings: EmbeddingSettings) -> None:
@@ -25,24 +40,34 @@ class Embedding(Feature):
         self.settings = settings
 
     def load_models(self) -> Any:
-        folder = weights.fetch(self.weights[0])
-        network = quiet_transformers().XCLIPModel.from_pretrained(folder, local_files_only=True)
+        network = load_pretrained("XCLIPModel", self.weights[0])
         speedups.cast_once(network.vision_model, self.device)
         return network.eval().to(self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
         views = round((end - start) * self.settings.rate / _FRAMES + 0.01)
-        return _spread(contents, start, end, min(max(views, 1), self.settings.max_views))
+        shape = min(max(views, 1), self.settings.max_views), _FRAMES
+        return spread_views(contents, start, end, shape, _PIXELS)
 
     def request_piece(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
         # With one view a piece, a window could only move a whole piece at a time.
-        return _spread(contents, start, end, self.settings.max_views)
+        return spread_views(contents, start, end, (self.settings.max_views, _FRAMES), _PIXELS)
+
+    def compute(self, media: Frames) -> Arrays | None:
+        return self.compute_batch([media])[0]
 
     @torch.inference_mode()
-    def compute(self, media: Frames) -> Arrays:
+    def compute_batch(self, clips: Sequence[Frames]) -> list[Arrays | None]:
+        images = [central_square(clip.pool[clip.positions.ravel()], _PIXELS) for clip in clips]
+        # One view fills a CPU's caches, so a larger batch is only slower there.
+        size = _FRAMES * (1 if self.device == "cpu" else _VIEWS_PER_GPU_BATCH)
+        batches = imagenet_batch(np.concatenate(images)).split(size)
         with hardware.mixed_precision(self.device):
-            views = [self._view(media.chunk(view)) for view in range(len(media.seconds))]
-        return join(views) | {"seconds": media.seconds.astype(np.float32)}
+            views = iter([view for batch in batches for view in self._embed(batch)])
+        return [
+            join(list(islice(views, len(clip.seconds)))) | {"seconds": clip.seconds.astype("f4")}
+            for clip in clips
+        ]
 
     def keep(
         self, video: torch.Tensor, frames: torch.Tensor, patches: torch.Tensor
@@ -50,26 +75,10 @@ class Embedding(Feature):
         """What is stored of one view's (512,), (8, 512) and (8, 49, 768)."""
         return {"videos": video, "frames": frames}
 
-    def _view(self, images: np.ndarray) -> Arrays:
-        batch = imagenet_batch(_central_square(images)).to(self.device)
-        seen = self.models.vision_model(pixel_values=batch)
-        frames = self.models.visual_projection(seen.pooler_output)
-        video = self.models.mit(frames[None]).pooler_output[0]
-        kept = self.keep(video, frames, seen.last_hidden_state[:, 1:])
-        return {name: values[None].half().cpu().numpy() for name, values in kept.items()}
-
-
-def _spread(contents: Contents, start: float, end: float, views: int) -> FrameRequest | None:
-    if not contents.layers:
-        return None
-    times = start + (np.arange(views * _FRAMES) + 0.5) / (views * _FRAMES) * (end - start)
-    indices = on_screen(contents.frame_seconds, times).reshape(-1, _FRAMES)
-    return FrameRequest(indices, _PIXELS, via_side=SHARED_SIDE)
-
-
-def _central_square(images: np.ndarray) -> np.ndarray:
-    """A panorama is decoded smaller than 224 pixels, and gets bars."""
-    spare = np.array(images.shape[1:3]) - _PIXELS
-    top, left = np.maximum(spare // 2, 0)
-    bars = [(lack // 2, lack - lack // 2) for lack in np.maximum(-spare, 0)]
-    return np.pad(images[:, top : top + _PIXELS, left : left + _PIXELS], [(0, 0), *bars, (0, 0)])
+    def _embed(self, batch: torch.Tensor) -> Iterator[Arrays]:
+        seen = self.models.vision_model(pixel_values=batch.to(self.device))
+        frames = self.models.visual_projection(seen.pooler_output).unflatten(0, (-1, _FRAMES))
+        videos = self.models.mit(frames).pooler_output
+        patches = seen.last_hidden_state[:, 1:].unflatten(0, (-1, _FRAMES))
+        for kept in map(self.keep, videos, frames, patches):
+            yield {name: values[None].half().cpu().numpy() for name, values in kept.items()}

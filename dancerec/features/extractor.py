@@ -1,17 +1,17 @@
 """A clip -> its features. Training and prediction both come through here."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from dancerec import weights
-from dancerec.errors import ClipError, DancerecError
-from dancerec.features.base import Arrays, ClipFeatures, Compute, Feature
-from dancerec.features.sound import SoundFeature
+from dancerec.errors import ClipError, DancerecError, first_few
+from dancerec.features import weights
+from dancerec.features.base import ClipFeatures, Compute, Feature
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import Contents, Media, Request, Source
 
@@ -27,6 +27,11 @@ class Extraction:
     waiting: dict[str, Media]
 
 
+def clips_per_batch(features: Iterable[Feature]) -> int:
+    """For the network half. The frames that RAFT waits for are hundreds of MB per clip."""
+    return 2 if any(feature.needs_gpu for feature in features) else 8
+
+
 class Extractor:
     def __init__(
         self, features: Mapping[str, Feature], *, device: str, timeout_seconds: float
@@ -40,10 +45,13 @@ class Extractor:
         return self._decoder.contents(source)
 
     def extract(self, source: Source) -> Extraction:
-        return self.finish(self.begin(source))
+        [extraction] = self.finish([self.prepare(source)])
+        if isinstance(extraction, ClipError):
+            raise extraction
+        return extraction
 
-    def begin(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
-        """Decodes once for all the features in `names`, and computes those that want no GPU."""
+    def prepare(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
+        """The CPU half: decodes once for all of `names`, and computes those that want no GPU."""
         contents = self.contents(source)
         features: ClipFeatures = dict.fromkeys(self._features if names is None else names)
         stretch = contents.stretch(source)
@@ -53,11 +61,19 @@ class Extractor:
             features[name] = self._compute(name, media.pop(name))
         return Extraction(contents.digest, features, media)
 
-    def finish(self, extraction: Extraction) -> Extraction:
-        while extraction.waiting:
-            name, media = extraction.waiting.popitem()
-            extraction.features[name] = self._compute(name, media)
-        return extraction
+    def finish(self, clips: Sequence[Extraction]) -> list[Extraction | ClipError]:
+        """The network half: each feature that waits takes all these clips as one batch."""
+        try:
+            for name, feature in self._features.items():
+                if due := [clip for clip in clips if name in clip.waiting]:
+                    media = [clip.waiting[name] for clip in due]
+                    batch = self._compute(name, media, feature.compute_batch)
+                    for clip, arrays in zip(due, batch, strict=True):
+                        clip.features[name] = arrays
+                        del clip.waiting[name]
+        except ClipError as error:  # find out whose it is
+            return [error] if len(clips) == 1 else [self.finish([clip])[0] for clip in clips]
+        return list(clips)
 
     def sweep(
         self, source: Source, spans: np.ndarray, names: Iterable[str] | None = None
@@ -69,20 +85,20 @@ class Extractor:
         is damaged gives its error, and the rest go on.
         """
         contents, names = self.contents(source), list(self._features if names is None else names)
-        heard = [name for name in names if isinstance(self._features[name], SoundFeature)]
+        heard = [name for name in names if self._features[name].hears]
         seen = [name for name in names if name not in heard]
         start, end = contents.stretch(source)
         count = round((end - start) / max(np.median(np.diff(spans)), 0.1))
         edges = np.linspace(start, end, max(count, 1) + 1)
         pieces: dict[int, ClipFeatures | None] = {}  # None if damaged
-        walks: dict[str, Compute] = {}
+        computes: dict[str, Compute] = {}
 
         def piece(begins: float, ends: float, *, continues: bool) -> ClipFeatures:
             if not continues:
-                walks.update({name: self._features[name].walk() for name in seen})
+                computes.update({name: self._features[name].piece_by_piece() for name in seen})
             asked = {n: self._features[n].request_piece(contents, begins, ends) for n in seen}
             media = self._read(source, contents, asked)
-            return {name: self._compute(name, one, walks[name]) for name, one in media.items()}
+            return {name: self._compute(name, one, computes[name]) for name, one in media.items()}
 
         def window(parts: list[ClipFeatures | None], begins: float, ends: float) -> Extraction:
             if None in parts:  # the damage may lie outside this window
@@ -111,26 +127,28 @@ class Extractor:
                 yield error
 
     def _read(
-        self, source: Source, contents: Contents, asked: dict[str, Request | Arrays | None]
+        self, source: Source, contents: Contents, asked: dict[str, Request | None]
     ) -> dict[str, Media]:
-        requests = {name: one for name, one in asked.items() if isinstance(one, Request)}
-        answers = asked | (self._decoder.read(source, contents, requests) if requests else {})
-        return {name: one for name, one in answers.items() if one is not None}  # type: ignore[misc]
+        requests = {name: one for name, one in asked.items() if one is not None}
+        return self._decoder.read(source, contents, requests) if requests else {}
 
-    def _compute(self, name: str, media: Media, walk: Compute | None = None) -> Arrays | None:
+    def _compute(self, name: str, media: Any, compute: Callable[[Any], Any] | None = None) -> Any:
         feature = self._features[name]
         if feature.weights and feature.models is None:
             try:
                 feature.models = feature.load_models()
             except (OSError, RuntimeError, ValueError, SafetensorError) as error:
                 raise DancerecError(
-                    f"Cannot load {', '.join(feature.weights)} from {weights.folder()} onto "
-                    f"{feature.device}: {error}\nIf a file is damaged, delete it to fetch it again."
+                    f"Cannot load {first_few(one.name for one in feature.weights)} from "
+                    f"{weights.folder()} onto {feature.device}: {error}\n"
+                    "If a file is damaged, delete it to fetch it again."
                 ) from error
         try:
-            return (walk or feature.compute)(media)
+            return (compute or feature.compute)(media)
         except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError) as error:
             # The machine's fault, which would go on to fail every clip that came to it.
             raise DancerecError(f"Cannot compute {name} on {feature.device}: {error}") from error
+        except DancerecError:
+            raise
         except Exception as error:  # whatever a clip provokes stays that clip's failure
             raise ClipError(f"gave no {name} ({type(error).__name__}: {error})") from error

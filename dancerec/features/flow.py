@@ -9,11 +9,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from dancerec import weights
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.features.base import Arrays, Feature
 from dancerec.features.frames import DRAWING_QUALITY, Pictures, StoredFrames, compress, pack
 from dancerec.features.raft import Raft
+from dancerec.features.weights import torchvision_weights
 from dancerec.media.source import Frames
 
 _WHEEL_RADIUS = 127
@@ -58,11 +58,11 @@ class DisFlow(Flow):
 
 
 class RaftFlow(Flow):
-    weights = ("raft-large.pth",)
+    weights = (torchvision_weights("raft-large.pth", "Raft_Large_Weights.C_T_SKHT_V2"),)
     wants_gpu = needs_gpu = True
 
     def load_models(self) -> Raft:
-        return Raft(weights.fetch(self.weights[0]), self.device)
+        return Raft(self.weights[0].fetch(), self.device)
 
     def shifts(self, images: np.ndarray, later: np.ndarray) -> np.ndarray:
         return self.models(images, later)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dancerec import speedups
+from dancerec.utils import speedups
 
 _UPDATES = 12
 

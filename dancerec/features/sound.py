@@ -5,7 +5,7 @@ from abc import abstractmethod
 import librosa
 import numpy as np
 
-from dancerec.config import SoundSettings
+from dancerec.config.settings import SoundSettings
 from dancerec.features.base import Arrays, Feature, middle_of
 from dancerec.media.source import SILENCE, Contents, Sound, SoundRequest
 
@@ -13,6 +13,8 @@ WINDOW = 2048
 
 
 class SoundFeature(Feature):
+    hears = True
+
     def __init__(self, settings: SoundSettings) -> None:
         super().__init__(settings)
         self.settings = settings

@@ -1,4 +1,4 @@
-"""The vectors of any set of streams -> probabilities.
+"""The scores of any set of streams -> probabilities.
 
 Scores are (clips, streams, classes) logits. A stream that a clip has no input for is all NaN.
 """
@@ -11,33 +11,33 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from dancerec.config import Settings
+from dancerec.classifiers.svm import Candidate, Svm, cross_validate
+from dancerec.config.settings import Settings
+from dancerec.corpus.folds import Fold
 from dancerec.fusion.search import Search, calibration_folds, search_svms
-from dancerec.fusion.weighing import Weighing, evidence, present
-from dancerec.partition import Fold
-from dancerec.svm import Candidate, Svm, cross_validate
+from dancerec.fusion.weighted import WeightedFusion, centred, present
 
 log = logging.getLogger(__name__)
 
 FUSIONS = ("average", "weighted", "svm", "model")
-_STRANGE_FROM = 2.25  # standard deviations beyond a typical held-out clip
-_STRANGE_SLOPE = 4.0
+_UNFAMILIAR_FROM = 2.25  # standard deviations beyond a typical held-out clip
+_UNFAMILIAR_SLOPE = 4.0
 
 
 @dataclass(frozen=True)
 class Fusion:
     method: str  # which of `probabilities` the model answers with
-    weighing: Weighing
+    weighted: WeightedFusion
     svm: Svm
     skills: np.ndarray  # (streams,) 0 at chance, 1 if never wrong
 
     def probabilities(self, scores: np.ndarray, novelty: np.ndarray) -> dict[str, np.ndarray]:
         """(clips, classes) by each way of fusing, and by the chosen one as `model`.
 
-        `novelty` is (clips, streams), NaN for a stream that does not gauge it.
+        `novelty` is (clips, streams), NaN for a stream that does not measure it.
         """
-        weighted = self.weighing.probabilities(scores)
-        # The SVM may never have seen a stream missing, but weighing works with any that are left.
+        weighted = self.weighted.probabilities(scores)
+        # The SVM may never have seen a stream missing. The weighted sum works with any subset.
         complete = present(scores).all(axis=1, keepdims=True)
         fused = {
             "average": np.nanmean(softmax(scores.astype(float), axis=2), axis=1),
@@ -46,23 +46,27 @@ class Fusion:
                 complete, np.exp(self.svm.log_probabilities(vectors(scores))), weighted
             ),
         }
-        return fused | {"model": dilute(fused[self.method], self._strangeness(scores, novelty))}
+        return fused | {
+            "model": flatten_towards_uniform(
+                fused[self.method], self._unfamiliarity(scores, novelty)
+            )
+        }
 
-    def _strangeness(self, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-        """In 0..1. New music does not make a clip strange if the music never told the dance."""
+    def _unfamiliarity(self, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """In 0..1. New music does not make a clip unfamiliar if the music never told the dance."""
         votes = self.skills**2 * present(scores)
         weighed = np.nan_to_num(novelty) * votes / (votes.max(axis=1, keepdims=True) + 1e-9)
-        return expit(_STRANGE_SLOPE * (weighed.max(axis=1) - _STRANGE_FROM))
+        return expit(_UNFAMILIAR_SLOPE * (weighed.max(axis=1) - _UNFAMILIAR_FROM))
 
 
-def dilute(probabilities: np.ndarray, share: np.ndarray) -> np.ndarray:
+def flatten_towards_uniform(probabilities: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Spreads a `share` of each row over all classes. Their order stays as it was."""
     share = 0.999 * share[:, None]
     return (1 - share) * probabilities + share / probabilities.shape[1]
 
 
 def vectors(scores: np.ndarray) -> np.ndarray:
-    return np.hstack([evidence(scores).reshape(len(scores), -1), ~present(scores)])
+    return np.hstack([centred(scores).reshape(len(scores), -1), ~present(scores)])
 
 
 def fit_fusion(
@@ -84,11 +88,11 @@ def fit_fusion(
     best = max(tried, key=lambda candidate: tried[candidate] or 0)
     calibrating = calibration_folds(labels, folds, settings.search)
     svm, _ = Svm.fit(best, inputs, labels, calibrating, classes)
-    weighing = Weighing.fit(scores, labels)
+    weighted = WeightedFusion.fit(scores, labels)
 
     method = settings.fusion.method
     if method == "auto":
-        right = weighing.probabilities(scores).argmax(axis=1) == labels
+        right = weighted.probabilities(scores).argmax(axis=1) == labels
         leads = (tried[best] or 0) > right.mean()
         wins = leads and _is_clearly_better(best, inputs, labels, folds, right)
         method = "svm" if wins else "weighted"
@@ -99,7 +103,7 @@ def fit_fusion(
         "accuracy": tried[best],
         "tried": [c._asdict() | {"accuracy": a} for c, a in tried.items() if a is not None],
     }
-    return Fusion(method, weighing, svm, _skills(scores, labels)), summary
+    return Fusion(method, weighted, svm, _skills(scores, labels)), summary
 
 
 def _is_clearly_better(
@@ -117,7 +121,7 @@ def _is_clearly_better(
 
 def _skills(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     has = present(scores)
-    right = (evidence(scores).argmax(axis=2) == labels[:, None]) & has
+    right = (centred(scores).argmax(axis=2) == labels[:, None]) & has
     weight = 1 / np.bincount(labels)[labels]
     balanced, chance = weight @ right / np.maximum(weight @ has, 1e-9), 1 / len(np.unique(labels))
     return np.maximum(balanced - chance, 0) / (1 - chance)

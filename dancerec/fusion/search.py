@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from dancerec.config import SearchSettings
-from dancerec.partition import Fold
-from dancerec.svm import Candidate, cross_validate
+from dancerec.classifiers.svm import Candidate, cross_validate
+from dancerec.config.settings import SearchSettings
+from dancerec.corpus.folds import Fold
 
 log = logging.getLogger(__name__)
 
-# A title, a judge and its trials -> what the judge made of each.
+# A title, a function and its trials -> the function's result for each.
 Search = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 
-_CANDIDATES_A_TRIAL = 25  # starting a trial costs more than judging a candidate
-_HEAT_SHARE = 0.2  # of the folds, which all candidates run; and of the candidates, which go on
+_CANDIDATES_PER_TRIAL = 25  # starting a trial costs more than scoring a candidate
+# Successive halving: all candidates run this share of the folds, and this share of them goes on.
+_FIRST_ROUND_SHARE = 0.2
 _MANY_CLASSES = 50
 
 
@@ -37,7 +38,7 @@ def calibration_folds(
     labels: np.ndarray, folds: Sequence[Fold], settings: SearchSettings
 ) -> Sequence[Fold]:
     """Those on which the winner's sharpness is set. With many classes each one is costly."""
-    return _heats(folds) if _is_shortened(labels, settings) else folds
+    return _first_round(folds) if _is_shortened(labels, settings) else folds
 
 
 def search_svms(
@@ -55,38 +56,38 @@ def search_svms(
         count = min(count, max(round(count * (_MANY_CLASSES / classes) ** 2), 5))
         log.info("With %d classes, the search tries %d SVMs", classes, count)
     candidates = draw_candidates(count, seed)
-    firsts = range(0, count, _CANDIDATES_A_TRIAL)
-    trials = [candidates[first:][:_CANDIDATES_A_TRIAL] for first in firsts]
-    judge = partial(_judge, vectors, labels, folds, race=settings.race)
-    results = search(f"Searching {count} SVMs", judge, trials)
+    firsts = range(0, count, _CANDIDATES_PER_TRIAL)
+    trials = [candidates[first:][:_CANDIDATES_PER_TRIAL] for first in firsts]
+    evaluate = partial(_accuracies, vectors, labels, folds, halving=settings.race)
+    results = search(f"Searching {count} SVMs", evaluate, trials)
     return dict(zip(candidates, (score for scores in results for score in scores), strict=True))
 
 
-def _judge(
+def _accuracies(
     vectors: np.ndarray,
     labels: np.ndarray,
     folds: Sequence[Fold],
     candidates: Sequence[Candidate],
     *,
-    race: bool,
+    halving: bool,
 ) -> list[float | None]:
     def hits(candidate: Candidate, some: Sequence[Fold]) -> int:
         gram = candidate.similarity(vectors, vectors)
         return int(np.sum(cross_validate(candidate.C, gram, labels, some) == labels))
 
-    if not race:
+    if not halving:
         return [hits(candidate, folds) / len(labels) for candidate in candidates]
-    first = _heats(folds)
+    first = _first_round(folds)
     early = {candidate: hits(candidate, first) for candidate in candidates}
-    leaders = sorted(early, key=lambda c: -early[c])[: math.ceil(_HEAT_SHARE * len(early))]
+    leaders = sorted(early, key=lambda c: -early[c])[: math.ceil(_FIRST_ROUND_SHARE * len(early))]
     return [
         (early[c] + hits(c, folds[len(first) :])) / len(labels) if c in leaders else None
         for c in candidates
     ]
 
 
-def _heats(folds: Sequence[Fold]) -> Sequence[Fold]:
-    return folds[: math.ceil(_HEAT_SHARE * len(folds))]
+def _first_round(folds: Sequence[Fold]) -> Sequence[Fold]:
+    return folds[: math.ceil(_FIRST_ROUND_SHARE * len(folds))]
 
 
 def _is_shortened(labels: np.ndarray, settings: SearchSettings) -> bool:

@@ -14,9 +14,9 @@ from typing import Any
 from dancerec.errors import ClipError, DancerecError
 from dancerec.media.source import Contents, FrameRequest, Media, Request, Source
 
-_CALLS_A_PROCESS = 1000  # decord leaks memory
-_SLOWEST_BYTES_A_SECOND = 2e6
-_SLOWEST_PIXELS_A_SECOND = 2e6
+_CALLS_PER_PROCESS = 1000  # decord leaks memory
+_SLOWEST_BYTES_PER_SECOND = 2e6
+_SLOWEST_PIXELS_PER_SECOND = 2e6
 
 
 class Decoder:
@@ -29,6 +29,9 @@ class Decoder:
     def contents(self, source: Source) -> Contents:
         return self._call("contents", (source,), self.deadline_seconds(source))
 
+    def revision(self, source: Source) -> int:
+        return self._call("revision", (source,), self.deadline_seconds(source))
+
     def read(
         self, source: Source, contents: Contents, requests: Mapping[str, Request]
     ) -> dict[str, Media]:
@@ -40,11 +43,15 @@ class Decoder:
         size = source.file.size if source.file else 0
         return (
             self._timeout_seconds
-            + size / _SLOWEST_BYTES_A_SECOND
-            + pixels / _SLOWEST_PIXELS_A_SECOND
+            + size / _SLOWEST_BYTES_PER_SECOND
+            + pixels / _SLOWEST_PIXELS_PER_SECOND
         )
 
     def _call(self, method: str, arguments: tuple[Any, ...], deadline_seconds: float) -> Any:
+        if arguments[0].arrays:  # nothing to decode, so nothing that could hang
+            from dancerec.media.server import Server
+
+            return getattr(Server(), method)(*arguments, cautious=False)
         # The second try does without decord, and clears a clip whose process died by chance.
         for cautious in (False, True):
             try:
@@ -68,7 +75,7 @@ class Decoder:
             child.end()
             raise
         child.calls += 1
-        if child.calls < _CALLS_A_PROCESS:
+        if child.calls < _CALLS_PER_PROCESS:
             self._child = child
         return answer
 

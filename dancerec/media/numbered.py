@@ -5,13 +5,13 @@ import numpy as np
 
 from dancerec import storage
 from dancerec.errors import ClipError
-from dancerec.hashing import content_hash
 from dancerec.media import damage
-from dancerec.media.pictures import BySize, Size
+from dancerec.media.reader import BySize, MediaReader, Size
 from dancerec.media.source import NOMINAL_FRAME_RATE, Contents, Images, check_limits
+from dancerec.utils.hashing import content_hash
 
 
-class NumberedPictures:
+class NumberedPictures(MediaReader):
     def __init__(self, layers: dict[str, Images]) -> None:
         self._layers = layers
         count = len(layers["rgb"].numbers)
@@ -33,9 +33,6 @@ class NumberedPictures:
             return cv2.resize(self._read(layer, index), size, interpolation=cv2.INTER_AREA)
 
         return {size: np.stack([scaled(n, size) for n in own]) for size, own in wanted.items()}
-
-    def revision(self) -> int:
-        return 1
 
     def _read(self, layer: str, index: int) -> np.ndarray:
         # Flow has one picture fewer, and skeletons are absent where nobody was found.

@@ -7,12 +7,14 @@ import numpy as np
 from dancerec import storage
 from dancerec.errors import ClipError
 from dancerec.media.numbered import NumberedPictures
+from dancerec.media.reader import BySize, MediaReader
 from dancerec.media.recording import Recording
+from dancerec.media.source import SoundRequest
 
 
-class Paired:
-    def __init__(self, picture: Recording | NumberedPictures, sound: storage.File) -> None:
-        self.frames = picture.frames
+class Paired(MediaReader):
+    def __init__(self, picture: MediaReader, sound: storage.File) -> None:
+        self._picture = picture
         try:
             self._sound = Recording(sound)
         except ClipError as error:
@@ -24,8 +26,11 @@ class Paired:
             seen, seconds=max(seen.seconds, outlasts), has_audio=heard.has_audio
         )
 
-    def samples(self, start_seconds: float, end_seconds: float) -> np.ndarray:
-        return self._sound.samples(start_seconds, end_seconds)
+    def frames(self, layer: str, wanted: BySize, *, cautious: bool) -> BySize:
+        return self._picture.frames(layer, wanted, cautious=cautious)
+
+    def samples(self, request: SoundRequest) -> np.ndarray:
+        return self._sound.samples(request)
 
     def revision(self) -> int:
         return self._sound.revision()

@@ -1,7 +1,7 @@
 """Frames of a video track, upright and as displayed: by decord or by PyAV."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -15,9 +15,7 @@ from av.video.reformatter import VideoReformatter
 from dancerec.errors import ClipError
 from dancerec.media import damage, hdr
 from dancerec.media.packets import TrackReader
-
-Size = tuple[int, int]  # width and height
-BySize = Mapping[Size, np.ndarray]
+from dancerec.media.reader import BySize, Size
 
 _LONGEST_HOLE_SECONDS = 0.5
 _H264_IDR = 5  # the kind of unit that no later frame looks back past
@@ -151,7 +149,7 @@ class DecordCursor:
 class PyavCursor:
     def __init__(self, reader: TrackReader, video: Video) -> None:
         self._reader, self._video = reader, video
-        self._converters: dict[Size, _Converter] = {}
+        self._converters: dict[Size, Converter] = {}
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._frame: av.VideoFrame | None = None
         self._reached = np.inf
@@ -163,7 +161,7 @@ class PyavCursor:
         self._wanted = self._video.frame_starts[indices].tolist()
         images = {(w, h): np.empty((len(own), h, w, 3), np.uint8) for (w, h), own in wanted.items()}
         for size in wanted.keys() - self._converters.keys():
-            self._converters[size] = _Converter(size, self._video.orientation)
+            self._converters[size] = Converter(size, self._video.orientation)
         for index, seconds in zip(indices, self._wanted, strict=True):
             frame = self._at(seconds)
             for size, own in wanted.items():
@@ -197,7 +195,7 @@ def _is_hdr(frame: av.VideoFrame) -> bool:
     return frame.color_trc in (hdr.PQ, hdr.HLG)
 
 
-class _Converter:
+class Converter:
     """A decoded frame -> upright sRGB of one size."""
 
     def __init__(self, size: Size, orientation: Orientation) -> None:

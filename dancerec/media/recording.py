@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -14,7 +14,8 @@ from dancerec import storage
 from dancerec.errors import ClipError
 from dancerec.media import damage, pictures, sound
 from dancerec.media.packets import TrackReader
-from dancerec.media.source import SILENCE, Contents, check_limits
+from dancerec.media.reader import BySize, MediaReader
+from dancerec.media.source import SILENCE, Contents, SoundRequest, check_limits
 from dancerec.media.tracks import STREAMING_FORMATS, Track, scan
 
 # Larger files are read in place, so neither memory nor disk grows with them.
@@ -30,7 +31,7 @@ _SPOKEN = Disposition.comment | Disposition.visual_impaired | Disposition.descri
 _MUCH_QUIETER_DB = 20
 
 
-class Recording:
+class Recording(MediaReader):
     def __init__(self, file: storage.File, threads: int = 1) -> None:
         self._threads = threads
         small = file.size <= IN_MEMORY_BYTES
@@ -67,8 +68,7 @@ class Recording:
             layers=("rgb",) if self._video else (),
         )
 
-    def frames(self, layer: str, wanted: pictures.BySize, *, cautious: bool) -> pictures.BySize:
-        """For each size, the frames at its ascending indices: (frames, height, width, 3) uint8."""
+    def frames(self, layer: str, wanted: BySize, *, cautious: bool) -> BySize:
         # Taken away while it reads, so that a cursor that has failed is not used again.
         cursor, self._cursor = self._cursor, None
         with _damage_named():
@@ -81,17 +81,17 @@ class Recording:
         self._cursor = cursor
         return images
 
-    def samples(self, start_seconds: float, end_seconds: float) -> np.ndarray:
+    def samples(self, request: SoundRequest) -> np.ndarray:
         assert self._sound
+        start, end, rate = request
         with _damage_named():
-            start = self._origin + start_seconds
-            return sound.read(self._reader(self._sound), start, end_seconds - start_seconds)
+            return sound.read(self._reader(self._sound), self._origin + start, end - start, rate)
 
     def is_mute(self) -> bool:
         return not any(np.abs(excerpt).max() >= SILENCE for excerpt in self._excerpts())
 
     def revision(self) -> int:
-        """The first `Source.revision` that reads this file as today's code does."""
+        """Revision 1 is trusted only with the plainest files: it misread many others."""
         tracks = [track for track in (self._picture, self._sound) if track]
         is_plain = not self._unused_tracks and not any(track.is_joined for track in tracks)
         if self._picture and self._video:
@@ -108,7 +108,7 @@ class Recording:
         is_plain = is_plain and not any(sound.opposed_blocks(one).any() for one in self._excerpts())
         return 1 if is_plain else 2
 
-    def _excerpts(self) -> list[np.ndarray]:
+    def _excerpts(self) -> Iterable[np.ndarray]:
         track = self._sound
         return sound.excerpts(self._reader(track), track.start, track.end) if track else []
 

@@ -12,8 +12,10 @@ import cv2
 import numpy as np
 
 from dancerec.errors import ClipError, DancerecError
+from dancerec.media.arrays import ArrayReader
 from dancerec.media.numbered import NumberedPictures
 from dancerec.media.paired import Paired
+from dancerec.media.reader import MediaReader
 from dancerec.media.recording import Recording
 from dancerec.media.source import (
     Contents,
@@ -21,7 +23,6 @@ from dancerec.media.source import (
     Frames,
     Media,
     Request,
-    RevisionRequest,
     Sound,
     SoundRequest,
     Source,
@@ -30,7 +31,6 @@ from dancerec.media.source import (
 _FRAMES_AT_ONCE = 64
 
 T = TypeVar("T")
-Opened = Recording | NumberedPictures | Paired
 
 
 class Server:
@@ -38,22 +38,24 @@ class Server:
 
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
-        self._opened: tuple[object, Opened] | None = None
+        self._opened: tuple[object, MediaReader] | None = None
 
     def contents(self, source: Source, *, cautious: bool) -> Contents:
         return self._open(source).contents
+
+    def revision(self, source: Source, *, cautious: bool) -> int:
+        return self._open(source).revision()
 
     def read(
         self, source: Source, requests: Mapping[str, Request], *, cautious: bool
     ) -> dict[str, Media]:
         """Serves all requests with one pass over the frames."""
         media = self._open(source)
-        answers: dict[str, Media] = {}
-        for name, request in requests.items():
-            if isinstance(request, RevisionRequest):
-                answers[name] = media.revision()
-            elif isinstance(request, SoundRequest) and not isinstance(media, NumberedPictures):
-                answers[name] = Sound(media.samples(*request), request.start_seconds)
+        answers: dict[str, Media] = {
+            name: Sound(media.samples(request), request.start_seconds)
+            for name, request in requests.items()
+            if isinstance(request, SoundRequest)
+        }
         for layer in media.contents.layers:
             wanted = {
                 name: request
@@ -64,15 +66,17 @@ class Server:
                 answers |= _read_frames(media, layer, wanted, cautious=cautious)
         return answers
 
-    def _open(self, source: Source) -> Opened:
-        identity = source.file, source.layers, source.sound
+    def _open(self, source: Source) -> MediaReader:
+        identity = source.file, source.layers, source.sound, source.arrays
         if self._opened is None or self._opened[0] != identity:
             self._opened = None  # frees the last file's bytes first
-            self._opened = identity, _open(source, self._threads)
+            self._opened = identity, open_source(source, self._threads)
         return self._opened[1]
 
 
-def _open(source: Source, threads: int) -> Opened:
+def open_source(source: Source, threads: int) -> MediaReader:
+    if source.arrays:
+        return ArrayReader(source.arrays)
     if source.layers:
         pictures = NumberedPictures(source.layers)
         return Paired(pictures, source.file) if source.file else pictures
@@ -82,7 +86,7 @@ def _open(source: Source, threads: int) -> Opened:
 
 
 def _read_frames(
-    media: Opened, layer: str, requests: Mapping[str, FrameRequest], *, cautious: bool
+    media: MediaReader, layer: str, requests: Mapping[str, FrameRequest], *, cautious: bool
 ) -> dict[str, Frames]:
     fit = media.contents.fit
     # A request's size, and the size that its frames are first scaled to.

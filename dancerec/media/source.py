@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dancerec.errors import ClipError
-from dancerec.hashing import fingerprint
+from dancerec.errors import ClipError, UsageError
 from dancerec.storage import File
+from dancerec.utils.hashing import fingerprint
 
 MAX_SIDE_PIXELS = 8192
 MAX_HOURS = 24
 SAMPLE_RATE = 22_050
 SILENCE = 1e-4  # -80 dB of full scale
+REVISION = 2  # of the reading of files; see `Source.revision`
 NOMINAL_FRAME_RATE = 30  # of what has none: numbered pictures, and sound
 # The size of pose's frames. Shrinking those is quicker than scaling the full picture again.
 SHARED_SIDE = 360
@@ -29,6 +30,44 @@ class Images(NamedTuple):
         return f"{self.numbers[index]:04d}".join(self.pattern.rsplit("%04d", 1))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InMemoryClip:
+    """Frames, samples or both, which `Recognizer` takes in place of a file."""
+
+    frames: np.ndarray | None = None  # (frames, height, width, 3) uint8 RGB
+    frame_rate: float | None = None  # per second
+    samples: np.ndarray | None = None  # (samples,) or (2, samples), floats in -1..1
+    sample_rate: int | None = None  # per second
+
+    def __post_init__(self) -> None:
+        frames, samples = self.frames, self.samples
+        if frames is None and samples is None:
+            raise UsageError("Give frames, samples or both.")
+        if frames is not None:
+            frames = np.asarray(frames)
+            if frames.shape[3:] != (3,) or frames.dtype != np.uint8 or not frames.size:
+                raise UsageError(
+                    "frames must be (frames, height, width, 3) uint8, "
+                    f"not {frames.shape} {frames.dtype}."
+                )
+            if (self.frame_rate or 0) <= 0:
+                raise UsageError("frames need their frame_rate, such as 30.")
+        if samples is not None:
+            samples = np.atleast_2d(samples)
+            if (
+                samples.ndim > 2
+                or len(samples) > 2
+                or samples.dtype.kind != "f"
+                or not samples.size
+            ):
+                raise UsageError(
+                    "samples must be floats, as (samples,) or (2, samples), "
+                    f"not {samples.shape} {samples.dtype}."
+                )
+            if (self.sample_rate or 0) <= 0:
+                raise UsageError("samples need their sample_rate, such as 44100.")
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     """A stretch of a media file, or of numbered pictures with their sound in `file`."""
@@ -39,6 +78,7 @@ class Source:
     layers: dict[str, Images] | None = None  # "rgb", and "flow" and "pose" if published
     cut_from: str | None = None  # for a window, stands for its recording and the way it was cut
     sound: File | None = None  # heard if `file` is mute
+    arrays: "InMemoryClip | None" = None  # in place of any file
     # Raised for a file that an earlier release misread, so that nothing made from that is reused.
     revision: int = 1
     end_cell: str | None = None  # where in a table `end_seconds` was typed
@@ -48,8 +88,7 @@ class Source:
         """The file, or the first picture."""
         if self.layers:
             return self.layers["rgb"].location(0)
-        assert self.file
-        return self.file.location
+        return self.file.location if self.file else "The clip"
 
     @property
     def key(self) -> str:
@@ -101,13 +140,10 @@ class FrameRequest(NamedTuple):
     via_side: int = 0  # frames are scaled to this first, if it is larger
 
 
-class RevisionRequest(NamedTuple):
-    """Asks for the `Source.revision` that the file needs."""
-
-
 class SoundRequest(NamedTuple):
     start_seconds: float
     end_seconds: float
+    sample_rate: int = SAMPLE_RATE
 
 
 class Frames(NamedTuple):
@@ -122,12 +158,12 @@ class Frames(NamedTuple):
 
 
 class Sound(NamedTuple):
-    samples: np.ndarray  # (samples,) float32 mono at SAMPLE_RATE
+    samples: np.ndarray  # (samples,) float32 mono, at the rate that was asked for
     start_seconds: float
 
 
-Request = FrameRequest | SoundRequest | RevisionRequest
-Media = Frames | Sound | int
+Request = FrameRequest | SoundRequest
+Media = Frames | Sound
 
 
 def check_limits(*, width: int = 0, height: int = 0, seconds: float = 0) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dancerec.config import WindowSettings
+from dancerec.config.settings import WindowSettings
 from dancerec.media.source import NOMINAL_FRAME_RATE, Contents
 
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from dancerec.errors import BusyError, StorageError
+from dancerec.errors import BusyError, MissingFile, StorageError
 from dancerec.storage import s3
 
 RENEW_SECONDS = 2.0
@@ -22,12 +22,12 @@ def locked(url: str) -> Iterator[Callable[[], None]]:
 
     def write(over: str | None) -> None:
         condition = {"IfMatch": f'"{over}"'} if over else {"IfNoneMatch": "*"}
-        with suppress(s3.Overtaken, s3.NotFound):  # perhaps by a retry of this very write
+        with suppress(s3.Overtaken, MissingFile):  # perhaps by a retry of this very write
             s3.write_bytes(url, holder + uuid.uuid4().bytes, **condition)
         confirm()
 
     def confirm() -> None:
-        with suppress(s3.NotFound):
+        with suppress(MissingFile):
             if s3.read_bytes(url).startswith(holder):
                 return
         raise BusyError(url)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from dancerec.errors import BusyError, StorageError
+from dancerec.errors import BusyError, MissingFile, StorageError
 from dancerec.storage.file import File
 
 
@@ -23,7 +23,8 @@ def _explained(action: str, location: str) -> Iterator[None]:
         reason = error.strerror
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             reason = "the disk is full. Free some space and run the same command again"
-        raise StorageError(f"Cannot {action} {location}: {reason}.") from None
+        kind = MissingFile if error.errno == errno.ENOENT else StorageError
+        raise kind(f"Cannot {action} {location}: {reason}.") from None
 
 
 def stat_many(paths: Iterable[str]) -> dict[str, File]:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, BinaryIO, TypeVar
 
-from dancerec.errors import StorageError
+from dancerec.errors import MissingFile, StorageError
 from dancerec.storage.file import File
 
 PATIENCE_SECONDS = 45
@@ -23,10 +23,6 @@ _REASONS = {
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-class NotFound(StorageError):
-    pass
 
 
 class Overtaken(StorageError):
@@ -50,7 +46,8 @@ def client() -> Any:
 def _patiently(action: str, url: str, request: Callable[..., T]) -> T:
     """Calls `request(Bucket=, Key=)` through a passing fault.
 
-    boto3's own retries do not cover a body that breaks off, and run out in an outage.
+    boto3's own retries do not cover a body that breaks off, and they run out in the outage of
+    benchmarks/cluster_drill.py.
     """
     from botocore import exceptions
 
@@ -67,7 +64,7 @@ def _patiently(action: str, url: str, request: Callable[..., T]) -> T:
             if status in (401, 403) and code not in _REASONS:
                 reason += ". Check the AWS credentials and the bucket's policy"
             if status < 500 and status != 429 and code not in _PASSING_CODES:
-                kind = NotFound if code in ("404", "NoSuchKey") else StorageError
+                kind = MissingFile if code in ("404", "NoSuchKey") else StorageError
                 kind = Overtaken if status in (409, 412) else kind
                 raise kind(f"Cannot {action} {url}: {reason}.") from None
         except (
@@ -93,7 +90,7 @@ def _file(url: str, size: int, etag: str) -> File:
 def _head(url: str) -> Iterator[File]:
     try:
         head = _patiently("read", url, lambda **at: client().head_object(**at))
-    except NotFound:
+    except MissingFile:
         return
     yield _file(url, head["ContentLength"], head["ETag"])
 
@@ -146,6 +143,8 @@ def read_bytes(url: str, **options: str) -> bytes:
 
 
 class _RangeReader(io.RawIOBase):
+    """Not a library's, so that each range goes through `_patiently` and outlasts an outage."""
+
     def __init__(self, file: File) -> None:
         self._file = file
         self._position = 0
@@ -184,7 +183,8 @@ def write_bytes(url: str, data: bytes, **conditions: str) -> None:
 
 
 def move(source: str, target: str) -> None:
-    write_bytes(target, read_bytes(source))
+    copied = source.removeprefix("s3://")
+    _patiently("write", target, lambda **at: client().copy_object(**at, CopySource=copied))
     remove(source)
 
 

@@ -1,12 +1,16 @@
-"""Features -> one vector a clip. A new stream is one file here and one line in `STREAMS`."""
+"""Features -> a score for each class. docs/extending.md shows how to add a stream."""
 
 from collections.abc import Iterable
+from importlib.metadata import entry_points
 
-from dancerec.config import Settings
+from dancerec.config.settings import Settings
 from dancerec.errors import UsageError, suggest
-from dancerec.features import make_features
+from dancerec.features import FEATURES
+from dancerec.features.backbones import BACKBONES
 from dancerec.features.base import Feature
+from dancerec.features.weights import Weights
 from dancerec.streams.audio import Audio
+from dancerec.streams.backbone import BackboneStream
 from dancerec.streams.base import Stream
 from dancerec.streams.kinematics import Kinematics
 from dancerec.streams.rhythm import Rhythm
@@ -14,6 +18,7 @@ from dancerec.streams.vision import Vision
 from dancerec.streams.words import Words
 from dancerec.streams.xclip import XClip
 
+_FUSION_NAMES = ("average", "weighted", "svm", "model", "result")
 STREAMS: dict[str, type[Stream]] = {
     "vision": Vision,
     "audio": Audio,
@@ -25,17 +30,33 @@ STREAMS: dict[str, type[Stream]] = {
 
 
 def make_streams(settings: Settings) -> dict[str, Stream]:
+    backbones = dict.fromkeys([*BACKBONES, *settings.backbones], BackboneStream)
+    if taken := settings.backbones.keys() & {*STREAMS, *FEATURES, *_FUSION_NAMES}:
+        raise UsageError(f"The name {min(taken)!r} is taken. Give the backbone another.")
+    streams = {}
     for name in settings.streams:
-        if name not in STREAMS:
-            raise UsageError(f"There is no stream {name!r}. {suggest(name, STREAMS)}")
-    return {name: STREAMS[name](settings) for name in settings.streams}
+        kind = STREAMS.get(name) or backbones.get(name) or _installed(name, [*STREAMS, *backbones])
+        streams[name] = kind(settings, name)
+    return streams
+
+
+def _installed(name: str, others: Iterable[str]) -> type[Stream]:
+    # An entry point, and not an import path, so that a saved model cannot choose what code runs.
+    offered = entry_points(group="dancerec.streams")
+    if name not in offered.names:
+        raise UsageError(f"There is no stream {name!r}. {suggest(name, [*others, *offered.names])}")
+    return offered[name].load()
 
 
 def features_for(settings: Settings) -> dict[str, Feature]:
     """What the chosen streams read, and nothing else."""
     streams = make_streams(settings).values()
-    return make_features((name for stream in streams for name in stream.reads), settings)
+    return {name: feature for stream in streams for name, feature in stream.features().items()}
 
 
-def weights_for(parts: Iterable[Feature | Stream]) -> list[str]:
-    return sorted({name for part in parts for name in part.weights})
+def weights_for(parts: Iterable[Feature | Stream]) -> list[Weights]:
+    return sorted({weights.name: weights for part in parts for weights in part.weights}.values())
+
+
+def training_weights(settings: Settings) -> list[Weights]:
+    return weights_for([*features_for(settings).values(), *make_streams(settings).values()])

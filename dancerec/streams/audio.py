@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dancerec.config import AudioSettings
+from dancerec.config.settings import AudioSettings
 from dancerec.features.base import ClipFeatures
 from dancerec.features.mel import HOP
 from dancerec.media.source import SAMPLE_RATE

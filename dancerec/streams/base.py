@@ -1,21 +1,22 @@
 """What every stream is, and what it may ask of the cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from dancerec import partition
-from dancerec.config import Settings
+from dancerec.config.settings import Section, Settings
+from dancerec.corpus.folds import Fold, make_folds
 from dancerec.errors import DancerecError
-from dancerec.features.base import Arrays, ClipFeatures
-from dancerec.hashing import fingerprint
-from dancerec.store import Stored
+from dancerec.features import make_features
+from dancerec.features.base import Arrays, ClipFeatures, Feature
+from dancerec.features.store import StoredClips
+from dancerec.features.weights import Weights
+from dancerec.utils.hashing import fingerprint
 
-RESULT = "result"  # what a `Reader` gives is stored like a feature of this name
-HELD_OUT = "held_out"
+RESULT = "result"  # what a `ClipTransform` gives is stored like a feature of this name
 
 
 class Scores(NamedTuple):
@@ -31,10 +32,10 @@ Scorer = Callable[[Sequence[ClipFeatures]], Scores]
 class Examples:
     """Labelled clips whose features are in the store."""
 
-    stored: Stored
+    stored: StoredClips
     labels: np.ndarray  # (clips,) class numbers
     groups: np.ndarray  # (clips,) group numbers
-    places: np.ndarray | None = None  # (clips,) if they are windows; see `partition.folds`
+    places: np.ndarray | None = None  # (clips,) if they are windows; see `make_folds`
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -50,12 +51,12 @@ class Examples:
     def can_be_folded(self) -> bool:
         return len(set(self.labels)) > 1 and (len(set(self.groups)) > 1 or self.places is not None)
 
-    def folds(self, count: int, seed: int) -> list[partition.Fold]:
-        folds = partition.folds(self.labels, self.groups, count, seed=seed, places=self.places)
+    def folds(self, count: int, seed: int) -> list[Fold]:
+        folds = make_folds(self.labels, self.groups, count, seed=seed, places=self.places)
         if not all(fold.learn.any() for fold in folds):
             raise DancerecError(
-                "With one training recording a class, stretches of it are held out, and these are "
-                "too short for that. Add recordings, or lower windows.length."
+                "With one training recording per class, stretches of it are held out, and these "
+                "are too short for that. Add recordings, or lower windows.length."
             )
         return folds
 
@@ -71,82 +72,76 @@ class Examples:
         return self.where(self.stored.has_input(stream.reads), stream.reads)
 
 
-@dataclass(frozen=True)
-class Team:
-    """One worker's place among those that train a network together."""
-
-    rank: int = 0
-    size: int = 1
-    device: str = "cpu"
-    report: Callable[[int, str], None] = lambda step, remark: None
-
-
-class Reader(Protocol):
+class ClipTransform(ABC):
     """Turns clips' features into a small result each. Cheap to pickle until it is first called."""
 
-    identity: str  # changes whenever the results would
+    identity: str  # changes whenever the results would, since they are kept under it
+    is_light = False  # it takes milliseconds per clip, and needs no GPU
 
-    def use(self, device: str) -> None: ...
+    def use(self, device: str) -> None:  # noqa: B027 (most need none)
+        """Called before any clip."""
 
+    @abstractmethod
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]: ...
 
 
-class Runners(Protocol):
+class Executor(Protocol):
     """The cluster, as streams and the fusion see it."""
 
-    def train(self, title: str, loop: Callable[[Team], object], *, steps: int, batch: int) -> None:
-        """Runs `loop` on each worker of a team, again from its top if a worker dies."""
-
     def search(
-        self, identity: str, title: str, judge: Callable[[Any], Any], trials: Sequence[Any]
+        self, identity: str, title: str, evaluate: Callable[[Any], Any], trials: Sequence[Any]
     ) -> list[Any]:
-        """What `judge` makes of each trial, as JSON values. They are kept under `identity`."""
+        """`evaluate` of each trial, as JSON values. They are kept under `identity`."""
 
-    def read(
-        self, title: str, reader: Reader, stored: Stored, *, light: bool = False
-    ) -> list[Arrays | None]:
-        """`reader`'s result for each clip. Results are kept under its identity.
-
-        A `light` reader takes milliseconds a clip, and needs no GPU.
-        """
+    def transform(self, title: str, transform: ClipTransform, clips: StoredClips) -> StoredClips:
+        """Where `transform`'s result for each clip is, as the feature `RESULT`."""
 
 
 @dataclass(frozen=True)
-class Fitting:
-    """One call for a fitted stream."""
-
+class FitRequest:
     title: str
     train: Examples
-    val: Examples  # may be empty
     classes: int
-    scratch: str  # a location that is this fitting's alone, and outlives a killed job
-    runners: Runners
+    executor: Executor
+
+    def results(self, transform: ClipTransform, clips: StoredClips) -> list[Arrays]:
+        stored = self.executor.transform(self.title, transform, clips)
+        return list(filter(None, stored.load_all(RESULT)))
 
 
 class Stream(ABC):
-    """A recipe, without state: `fit` returns plain arrays, which `scorer` puts to work."""
+    """A recipe, without state. Fitting it gives plain arrays, which `scorer` puts to work.
 
-    reads: ClassVar[tuple[str, ...]]
-    weights: ClassVar[tuple[str, ...]] = ()  # what fitting starts from
-    version: ClassVar[int] = 1  # raised when the same settings come to give another fit
-    # Set by a stream that is cheap enough to cross-validate itself, to the most clips that it
-    # takes. Its `fit` then also returns `HELD_OUT`: (clips, classes) logits from the folds.
-    max_clips: ClassVar[int | None] = None
-    is_light: ClassVar[bool] = False  # scoring a clip takes milliseconds
+    A new stream subclasses `VectorStream`, `ClassifierStream` or `NetworkStream`.
+    """
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    reads: tuple[str, ...]  # the names of its `features`
+    weights: tuple[Weights, ...] = ()  # what fitting starts from
+    version = 1  # raised when the same settings come to give another fit
+    is_light = False  # scoring a clip takes milliseconds
+    Options: ClassVar[type[Section]] = Section  # what `stream_options` may hold for it
+
+    def __init__(self, settings: Settings, name: str = "") -> None:
+        self.settings, self.name = settings, name
+        self.options: Any = self.Options.of(settings.stream_options.get(name, {}), name)
+
+    def features(self) -> dict[str, Feature]:
+        return make_features(self.reads, self.settings)
 
     @property
-    @abstractmethod
-    def recipe(self) -> object:
+    def recipe(self) -> list[object]:
         """The settings that a fit depends on, as JSON values."""
-
-    @abstractmethod
-    def fit(self, fitting: Fitting) -> Arrays: ...
-
-    def fit_all(self, fittings: Sequence[Fitting]) -> Iterator[Arrays]:
-        return map(self.fit, fittings)
+        return [self.version, self.settings.seed, *filter(None, [self.options.recipe()])]
 
     @abstractmethod
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer: ...
+
+
+class ClassifierStream(Stream):
+    """One that is cheap enough to be fitted on the driver, and to cross-validate itself."""
+
+    max_clips = 50_000  # a larger training set is sampled
+
+    @abstractmethod
+    def fit(self, request: FitRequest) -> Arrays:
+        """Its state, and under `HELD_OUT` each training clip's logits from cross-validation."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dancerec.features.base import Arrays, ClipFeatures
-from dancerec.streams.described import DescribedStream
+from dancerec.streams.vector import VectorStream
 
 # COCO's joints, left and right.
 NOSE, SHOULDERS, ELBOWS, WRISTS = 0, [5, 6], [7, 8], [9, 10]
@@ -22,7 +22,7 @@ _TURN_SECONDS = (0.2, 0.8, 2.0)
 _SAME_BODY_TORSOS = 0.25
 
 
-class Kinematics(DescribedStream):
+class Kinematics(VectorStream):
     reads = ("tracks",)
 
     def describe(self, clip: ClipFeatures) -> np.ndarray:

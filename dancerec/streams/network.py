@@ -1,20 +1,19 @@
-"""Streams that are networks. A clip's vector is the mean over its views, such as chunks."""
+"""Streams that are networks. A clip's scores are the mean over its views, such as chunks."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.utils.data import default_collate
 
-from dancerec import hardware, speedups
-from dancerec.config import TrainingSettings
+from dancerec.config.settings import TrainingSettings
 from dancerec.features.base import Arrays, ClipFeatures
-from dancerec.streams.base import Fitting, Scorer, Scores, Stream
-from dancerec.streams.training import Training, collate, run_in_turn
+from dancerec.streams.base import Scorer, Scores, Stream
+from dancerec.utils import hardware, speedups
 
 Inputs = tuple[np.ndarray, ...]
 
@@ -42,22 +41,8 @@ class NetworkStream(Stream):
         return [{"params": list(network.parameters())}]
 
     @property
-    def recipe(self) -> object:
-        return [self.version, self.settings.seed, self.training.model_dump(mode="json")]
-
-    def fit(self, fitting: Fitting) -> Arrays:
-        return next(self.fit_all([fitting]))
-
-    def fit_all(self, fittings: Sequence[Fitting]) -> Iterator[Arrays]:
-        """One team trains them all, since starting it costs as much as a small training."""
-        trainings = [Training(self, f.train, f.val, f.classes, f.scratch) for f in fittings]
-        fittings[0].runners.train(
-            fittings[0].title,
-            partial(run_in_turn, trainings),
-            steps=sum(training.steps for training in trainings),
-            batch=self.training.batch_size,
-        )
-        return (training.result() for training in trainings)
+    def recipe(self) -> list[object]:
+        return [*super().recipe, self.training.recipe()]
 
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
         with torch.device("meta"):  # spares drawing weights that would be overwritten
@@ -84,5 +69,7 @@ class NetworkStream(Stream):
         outputs, remaining = [], examples()
         while batch := list(islice(remaining, _SCORING_BATCH)):
             with hardware.mixed_precision(device):
-                outputs.append(network(*collate(batch, device)).float().cpu())
+                outputs.append(
+                    network(*(part.to(device) for part in default_collate(batch))).float().cpu()
+                )
         return torch.stack([views.mean(0) for views in torch.cat(outputs).split(counts)]).numpy()

@@ -7,16 +7,16 @@ from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.features.onsets import HOP, RATE
 from dancerec.media.source import SAMPLE_RATE
-from dancerec.streams.described import DescribedStream
+from dancerec.streams.vector import VectorStream
 
 _TEMPOGRAM_COLUMNS = 384  # 9 s
-_PULSES_A_MINUTE = np.geomspace(20, 640, 121)
+_PULSES_PER_MINUTE = np.geomspace(20, 640, 121)
 _LAGS = np.arange(2, 180, 2)  # up to 4 s
 _BEAT_MULTIPLES = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1, 3 / 2, 2, 3, 4, 6, 8])
 _PARTS_OF_A_BEAT = 4
 
 
-class Rhythm(DescribedStream):
+class Rhythm(VectorStream):
     reads = ("onsets", "mel")
 
     def describe(self, clip: ClipFeatures) -> np.ndarray:
@@ -64,7 +64,7 @@ def _pulse_spectrum(pulse: np.ndarray) -> np.ndarray:
         onset_envelope=pulse, win_length=_TEMPOGRAM_COLUMNS
     )
     rates = np.fft.rfftfreq(_TEMPOGRAM_COLUMNS, 1 / (60 * RATE))
-    spectrum = np.interp(_PULSES_A_MINUTE, rates, np.abs(tempogram).mean(axis=1))
+    spectrum = np.interp(_PULSES_PER_MINUTE, rates, np.abs(tempogram).mean(axis=1))
     return spectrum / (spectrum.mean() + 1e-9)
 
 

@@ -8,11 +8,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from dancerec import weights
-from dancerec.config import VisionSettings
+from dancerec.config.settings import VisionSettings
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.features.frames import decompress
-from dancerec.features.pose import draw_skeletons
+from dancerec.features.pose.drawing import draw_skeletons
+from dancerec.features.weights import hub_weights
 from dancerec.streams.network import Inputs, NetworkStream
 
 TOWER_WIDTH = 1000
@@ -84,7 +84,11 @@ class ThreeStreamInception(nn.Module):
 
 class Vision(NetworkStream):
     reads = ("frames", "flow", "pose")
-    weights = ("inception-v3",)
+    weights = (
+        hub_weights(
+            "inception-v3", "timm/inception_v3.tv_in1k", "393d84cc85c467d8fbc0dc81a65c04e87a32572c"
+        ),
+    )
 
     @property
     def training(self) -> VisionSettings:
@@ -94,7 +98,7 @@ class Vision(NetworkStream):
         return ThreeStreamInception(classes, self.settings.chunks.frames, self.training)
 
     def prepare(self, network: Any) -> list[dict[str, Any]]:
-        imagenet = safetensors.torch.load_file(weights.fetch(self.weights[0]) / "model.safetensors")
+        imagenet = safetensors.torch.load_file(self.weights[0].fetch() / "model.safetensors")
         for name, tower in network.towers.items():
             tower.load_imagenet(imagenet, focus=FRAME_FOCUS if name == "frames" else 0)
         new, pretrained = [], []

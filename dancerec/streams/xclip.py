@@ -1,13 +1,13 @@
-"""Frozen X-CLIP embeddings under a light head."""
+"""Frozen X-CLIP embeddings under a kernel ridge classifier."""
 
 import numpy as np
 from sklearn.preprocessing import normalize
 
 from dancerec.features.base import Arrays, ClipFeatures
-from dancerec.streams.described import DescribedStream
+from dancerec.streams.vector import VectorStream
 
 
-class XClip(DescribedStream):
+class XClip(VectorStream):
     reads = ("embedding",)
 
     def describe(self, clip: ClipFeatures) -> np.ndarray:
@@ -20,5 +20,5 @@ class XClip(DescribedStream):
         return np.concatenate([videos.mean(axis=0), frames.mean(axis=0), frames.std(axis=0)])
 
     def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
-        # The frames' mean alone, so that a cut from one known scene to another is not strange.
+        # The frames' mean alone, so that a cut from one known scene to another is not unfamiliar.
         return {"scene": np.split(description, 3)[1]}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dancerec.config import TrajectorySettings
+from dancerec.config.settings import TrajectorySettings
 from dancerec.features.base import Arrays, Compute, Feature, join, middle_of
 from dancerec.features.trajectories.tracking import STEPS, Tracker
 from dancerec.media.source import Contents, FrameRequest, Frames
@@ -32,10 +32,10 @@ class DenseTrajectories(Feature):
         return FrameRequest(indices[None], self.settings.size) if len(indices) else None
 
     def compute(self, media: Frames) -> Arrays:
-        return _Walk(self.settings.max_tracks)(media)
+        return _Tracing(self.settings.max_tracks)(media)
 
-    def walk(self) -> Compute:
-        return _Walk(self.settings.max_tracks)
+    def piece_by_piece(self) -> Compute:
+        return _Tracing(self.settings.max_tracks)
 
     def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
         whole = join(pieces)
@@ -43,7 +43,7 @@ class DenseTrajectories(Feature):
         return _thin({name: rows[inside] for name, rows in whole.items()}, self.settings.max_tracks)
 
 
-class _Walk:
+class _Tracing:
     """Carries live tracks from one piece of a recording into the next."""
 
     def __init__(self, max_tracks: int | None) -> None:

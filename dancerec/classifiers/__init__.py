@@ -1,0 +1,1 @@
+"""Classifiers on fixed vectors, which the streams and the fusion share."""

@@ -1,0 +1,65 @@
+"""Clips that share footage belong to one group, whatever the corpus says."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from dancerec.corpus.clip import Clip
+from dancerec.corpus.manifest import Manifest, Row
+from dancerec.errors import first_few
+
+log = logging.getLogger(__name__)
+
+
+def merge_groups(manifest: Manifest) -> Manifest:
+    """Joins the groups of copies, and of overlapping stretches of one recording."""
+    usable = manifest.usable
+    rows = list(usable)
+    footage = [digest or row.path for digest, row in zip(usable["digest"], rows, strict=True)]
+    first: dict[object, Row] = {}
+    disputed = [
+        f"{other.path} ({other.label}) = {row.path} ({row.label})"
+        for row, content in zip(rows, footage, strict=True)
+        if row.label
+        and (other := first.setdefault((content, row.start, row.end), row)).label != row.label
+    ]
+    if disputed:
+        log.warning("Identical files have different labels: %s", first_few(disputed))
+    names = joined_groups(rows, footage)
+    return manifest.with_columns(group=[names.get(group, group) for group in manifest["group"]])
+
+
+def joined_groups(clips: Sequence[Clip | Row], footage: Iterable[str]) -> dict[str, str]:
+    """The new name of each group that is joined. `footage` is the same for copies of a file."""
+    joined = DisjointSet()
+    spellings: dict[str, str] = {}
+    recordings: dict[str, list[Clip | Row]] = defaultdict(list)
+
+    def join(a: str, b: str) -> None:
+        if a != b:
+            joined.add(a)
+            joined.add(b)
+            joined.merge(a, b)
+
+    for clip, content in zip(clips, footage, strict=True):
+        join(clip.group, spellings.setdefault(clip.group.casefold(), clip.group))
+        recordings[content].append(clip)
+    for stretches in recordings.values():
+        has_copies = any(clip.path != stretches[0].path for clip in stretches)
+        for a, b in pairwise(stretches) if has_copies else _overlapping(stretches):
+            join(a.group, b.group)
+    return {
+        group: name for subset in joined.subsets() for name in [min(subset)] for group in subset
+    }
+
+
+def _overlapping(stretches: list[Clip | Row]) -> Iterator[tuple[Clip | Row, Clip | Row]]:
+    furthest, *rest = sorted(stretches, key=lambda clip: clip.start or 0)
+    for clip in rest:
+        if (clip.start or 0) < (furthest.end or math.inf):
+            yield furthest, clip
+        furthest = max(furthest, clip, key=lambda c: c.end or math.inf)

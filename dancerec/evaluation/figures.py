@@ -1,0 +1,71 @@
+"""Test clips' predictions -> the figures in metrics.json."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dancerec.errors import DancerecError
+from dancerec.evaluation import metrics
+from dancerec.fusion import FUSIONS
+from dancerec.inference.model import Model, without
+from dancerec.inference.predictions import Predictions
+
+
+def score_test_clips(model: Model, predictions: Predictions) -> dict[str, Any]:
+    """`test` leaves out clips that leak. If there are any, `test_as_published` has them in."""
+    streams, test = model.settings.streams, predictions.where(predictions.clips.is_tested)
+    if not len(test.clips):
+        raise DancerecError("No test clip has the picture or sound that the model learnt from.")
+    methods = [*streams, *FUSIONS]
+    figures: dict[str, Any] = {"test": _score(test, methods)}
+    listed = predictions.where(predictions.clips.is_held_out)
+    if len(listed.clips) > len(test.clips):
+        figures["test_as_published"] = _score(listed, methods)
+    if test.clips.has_windows:
+        figures["test_by_recording"] = _score(test.by_recording(), methods)
+    if len(streams) > 1:
+        others = _score(test, map(without, streams))
+        figures["test_without"] = {s: others[without(s)] for s in streams if without(s) in others}
+        figures["gain"] = _gain(test, streams)
+    if folds := int(test.clips.folds.max()) + 1:
+        figures["cross_validation"] = {"folds": folds}
+    return figures | {"unsure": _unsure(model, test)}
+
+
+def _score(test: Predictions, methods: Iterable[str]) -> dict[str, Any]:
+    figures, truth, groups = {}, test.clips["label"], test.clips["group"]
+    for method in methods:
+        answers, confidence = test.by(method)
+        if (has := confidence > 0).any():
+            figures[method] = metrics.score(truth[has], answers[has], groups[has], confidence[has])
+    return figures
+
+
+def _right(test: Predictions, method: str) -> np.ndarray:
+    return test.by(method)[0] == test.clips["label"]
+
+
+def _gain(test: Predictions, streams: Sequence[str]) -> dict[str, Any]:
+    """The model against the stream that names the most clips, on the clips that this one scores."""
+    best = max(streams, key=lambda stream: _right(test, stream).sum())
+    if (has := test.by(best)[1] > 0).any():
+        test = test.where(has)
+    gains = _right(test, "model") * 1.0 - _right(test, best)
+    p_value = metrics.p_value(gains, test.clips["group"])
+    return {"over": best, "accuracy": gains.mean(), "p_value": p_value}
+
+
+def _unsure(model: Model, test: Predictions) -> dict[str, Any]:
+    unsure = np.array(list(map(model.is_unsure, test.by("model")[1])))
+    known = np.isin(test.clips["label"].astype(str), model.classes)
+
+    def mean(values: np.ndarray) -> float | None:
+        return float(values.mean()) if len(values) else None
+
+    return {
+        "below": model.settings.fusion.unsure_below,
+        "share": mean(unsure[known]),
+        "accuracy_of_the_rest": mean(_right(test, "model")[known & ~unsure]),
+        "share_of_unknown_classes": mean(unsure[~known]),
+    }

@@ -1,0 +1,146 @@
+"""Frozen pretrained models as features. Each is one row here, or one entry in a job file."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from dancerec.config.settings import BackboneSettings
+from dancerec.errors import DancerecError
+from dancerec.features.base import Arrays, Feature, middle_of
+from dancerec.features.pretrained import central_square, load_pretrained, spread_views
+from dancerec.features.weights import hub_weights
+from dancerec.media.source import SILENCE, Contents, Frames, Request, Sound, SoundRequest
+from dancerec.utils import hardware
+
+BACKBONES = {
+    "dinov2": BackboneSettings(
+        kind="picture",
+        model="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    ),
+    "whisper": BackboneSettings(
+        kind="sound",
+        model="openai/whisper-base",
+        revision="e37978b90ca9030d5170a5c07aadb050351a65bb",
+        layer=3,
+    ),
+}
+
+_ROWS = 8  # a view's output is pooled to this many vectors, in order of time
+_PICTURE_VIEW_SECONDS, _SOUND_VIEW_SECONDS = 2, 10
+_PROCESSORS = {
+    "picture": "AutoImageProcessor",
+    "video": "AutoVideoProcessor",
+    "sound": "AutoFeatureExtractor",
+}
+
+
+class Backbone(Feature):
+    """`vectors` is (views, rows, width) float16. A view is a few seconds of the clip."""
+
+    wants_gpu = True
+
+    def __init__(self, settings: BackboneSettings) -> None:
+        super().__init__(settings)
+        self.settings, self.hears = settings, settings.kind == "sound"
+        model, revision = settings.model, settings.revision
+        name = model if os.path.isabs(model) else f"{model.replace('/', '--')}@{revision}"
+        self.weights = (hub_weights(name, model, revision),)
+
+    def load_models(self) -> Any:
+        network = load_pretrained("AutoModel", self.weights[0])
+        if network.config.is_encoder_decoder:
+            network = network.get_encoder()
+        tower = "audio_model" if self.hears else "vision_model"  # of one that also reads text
+        return getattr(network, tower, network).eval().to(self.device)
+
+    def request(self, contents: Contents, start: float, end: float) -> Request | None:
+        most = self.settings.max_views
+        if self.hears:
+            stretch = middle_of(start, end, most * _SOUND_VIEW_SECONDS)
+            return SoundRequest(*stretch, self._sample_rate) if contents.has_audio else None
+        views = min(max(round((end - start) / _PICTURE_VIEW_SECONDS + 0.01), 1), most)
+        return spread_views(contents, start, end, (views, self._frames), self._pixels)
+
+    def compute(self, media: Frames | Sound) -> Arrays | None:
+        return self.compute_batch([media])[0]
+
+    @torch.inference_mode()
+    def compute_batch(self, clips: Sequence[Any]) -> list[Arrays | None]:
+        if self.hears:  # padding to one length would make a clip's vectors depend on its batch
+            return [self._hear(clip) for clip in clips]
+        views = np.stack(
+            [central_square(c.chunk(n), self._pixels) for c in clips for n in range(len(c.seconds))]
+        )
+        as_they_are = {"do_resize": False, "do_center_crop": False, "return_tensors": "pt"}
+        if self.settings.kind == "picture":
+            tokens = self._tokens(self._processor(list(np.concatenate(views)), **as_they_are))
+            vectors = tokens.mean(dim=1).unflatten(0, (len(views), -1)).half().numpy()
+        else:
+            vectors = _pooled(self._tokens(self._processor(list(views), **as_they_are)))
+        parts = np.split(vectors, np.cumsum([len(clip.seconds) for clip in clips])[:-1])
+        return [
+            {"vectors": own, "seconds": clip.seconds.astype(np.float32)}
+            for clip, own in zip(clips, parts, strict=True)
+        ]
+
+    def _hear(self, sound: Sound) -> Arrays | None:
+        if np.abs(sound.samples).max() < SILENCE:
+            return None
+        rate = self._sample_rate
+        count = math.ceil(len(sound.samples) / rate / _SOUND_VIEW_SECONDS - 0.01) or 1
+        length = max(len(sound.samples) // count, rate)  # short sound is looped
+        views = list(np.resize(sound.samples, (count, length)))
+        tokens = self._tokens(self._processor(views, sampling_rate=rate, return_tensors="pt"))
+        padded = getattr(self._processor, "n_samples", length)  # Whisper pads to 30 s
+        edges = sound.start_seconds + np.arange(count + 1) * length / rate
+        return {
+            "vectors": _pooled(tokens[:, : math.ceil(tokens.shape[1] * length / padded)]),
+            "seconds": np.column_stack([edges[:-1], edges[1:]]).astype(np.float32),
+        }
+
+    def _tokens(self, inputs: Any) -> torch.Tensor:
+        """(batch, tokens, width) from the chosen layer."""
+        layer = self.settings.layer
+        with hardware.mixed_precision(self.device):
+            output = self.models(**inputs.to(self.device), output_hidden_states=layer != -1)
+        if layer != -1 and not -len(output.hidden_states) <= layer < len(output.hidden_states):
+            last = len(output.hidden_states) - 1
+            raise DancerecError(f"{self.settings.model} has the layers 0 to {last}, not {layer}.")
+        tokens = output.last_hidden_state if layer == -1 else output.hidden_states[layer]
+        return (tokens.flatten(2).mT if tokens.ndim > 3 else tokens).float().cpu()
+
+    @cached_property
+    def _processor(self) -> Any:
+        try:
+            return load_pretrained(_PROCESSORS[self.settings.kind], self.weights[0])
+        except (OSError, ValueError) as error:
+            model, kind = self.settings.model, self.settings.kind
+            raise DancerecError(f"{model} does not open as a {kind} model: {error}") from None
+
+    @cached_property
+    def _pixels(self) -> int:
+        crops = getattr(self._processor, "do_center_crop", False)
+        own = dict(self._processor.crop_size if crops else self._processor.size)
+        return self.settings.size or own.get("height") or own["shortest_edge"]
+
+    @cached_property
+    def _frames(self) -> int:
+        config = json.loads((self.weights[0].fetch() / "config.json").read_text())
+        own = config.get("num_frames") or config.get("frames_per_clip")
+        return self.settings.frames or own or _ROWS
+
+    @property
+    def _sample_rate(self) -> int:
+        return self._processor.sampling_rate
+
+
+def _pooled(tokens: torch.Tensor) -> np.ndarray:
+    rows = torch.nn.functional.adaptive_avg_pool1d(tokens.mT, _ROWS).mT
+    return rows.half().contiguous().numpy()

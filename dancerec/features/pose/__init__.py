@@ -1,0 +1,1 @@
+"""People's joints: the estimators, and the two features that store them."""

@@ -1,0 +1,30 @@
+"""What every pose estimator is. A new one is a subclass and a line in `features.ESTIMATORS`."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from dancerec.config.settings import PoseSettings
+from dancerec.features.weights import Weights
+from dancerec.media.source import Frames
+
+JOINTS = 17  # COCO's, in its order
+
+
+class PoseEstimator(ABC):
+    version: ClassVar[int]  # raised when the same settings come to give other joints
+    weights: ClassVar[tuple[Weights, ...]]
+    gives_depth: ClassVar[bool] = False
+    needs_gpu: ClassVar[bool] = False
+
+    @abstractmethod
+    def __init__(self, settings: PoseSettings, device: str) -> None:
+        """Loads its networks."""
+
+    @abstractmethod
+    def locate(self, media: Frames, people: int) -> np.ndarray:
+        """(chunks, frames, people, 17, 3) x and y in pixels, and a confidence; zero for nobody.
+
+        If it `gives_depth`, three more values follow: x, y and depth in metres from the hips.
+        """

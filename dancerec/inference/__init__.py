@@ -1,0 +1,1 @@
+"""A saved model, or zero-shot, and its answers."""

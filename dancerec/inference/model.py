@@ -1,0 +1,235 @@
+"""A trained model, and its folder of JSON and safetensors. Opening one runs no code."""
+
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from scipy.special import softmax
+
+from dancerec import storage
+from dancerec.classifiers.svm import Candidate, Svm
+from dancerec.config.settings import Settings
+from dancerec.errors import DamagedFile, DancerecError, UsageError
+from dancerec.features.base import Arrays, ClipFeatures, Feature
+from dancerec.fusion import Fusion
+from dancerec.fusion.weighted import WeightedFusion, present
+from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
+from dancerec.streams import features_for, make_streams
+from dancerec.streams.ensemble import Ensemble
+from dancerec.utils.hashing import fingerprint
+
+log = logging.getLogger(__name__)
+
+FORMAT = 2
+_NOT_RECIPE = {"corpus", "resources", "published", "families", "cross_validate"}
+# The features' versions in a model that records none. Its streams all have version 1.
+_FIRST_VERSIONS = dict.fromkeys(
+    ["frames", "flow", "pose", "tracks", "embedding", "trajectories"], 2
+)
+
+
+class Predictor(ABC):
+    """What answers: a trained model, or zero-shot. Cheap to pickle until it is first used."""
+
+    settings: Settings
+    classes: list[str]
+    clip_seconds: float  # about the shortest that it has learnt to answer for
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Changes whenever the probabilities would."""
+
+    @property
+    @abstractmethod
+    def features(self) -> dict[str, Feature]: ...
+
+    @abstractmethod
+    def use(self, device: str) -> None: ...
+
+    @abstractmethod
+    def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        """For each clip, (classes,) by each method, `model` among them; None if it has no input."""
+
+    def is_unsure(self, confidence: float) -> bool:
+        return confidence < self.settings.fusion.unsure_below
+
+
+@dataclass
+class Model(Predictor):
+    settings: Settings  # its `streams` are those that were fitted
+    classes: list[str]
+    ensemble: Ensemble
+    fusion: Fusion
+    clip_seconds: float
+
+    @property
+    def identity(self) -> str:
+        description = self._description()
+        del description["settings"]["fusion"]["unsure_below"]
+        raised = {
+            kind: later
+            for kind, versions in self._versions().items()
+            if (later := {n: v for n, v in versions.items() if v != _first_version(kind, n)})
+        }
+        return fingerprint(description | raised)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return features_for(self.settings)
+
+    def use(self, device: str) -> None:
+        self.ensemble.use(device)
+
+    def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        return self.fuse(self.ensemble(clips))
+
+    def fuse(self, results: Sequence[Arrays | None]) -> list[Arrays | None]:
+        """An ensemble's results -> probabilities by each stream, by each fusion, and `without`."""
+        scores, novelty = self.ensemble.combine(results)
+        has = present(scores)
+        answers: list[Arrays] = [{} for _ in results]
+
+        def give(method: str, clips: Any, rows: np.ndarray) -> None:
+            for clip, row in zip(np.flatnonzero(clips), rows, strict=True):
+                answers[clip][method] = row
+
+        for number, name in enumerate(self.ensemble.streams):
+            give(name, has[:, number], softmax(scores[has[:, number], number], axis=1))
+            others = scores.copy()
+            others[:, number] = np.nan
+            clips = present(others).any(axis=1)
+            give(without(name), clips, self.fusion.weighted.probabilities(others[clips]))
+        if (clips := has.any(axis=1)).any():
+            for method, rows in self.fusion.probabilities(scores[clips], novelty[clips]).items():
+                give(method, clips, rows)
+        return [answer or None for answer in answers]
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """What its folder holds, with model.json last."""
+        for stream, members in self.ensemble.members.items():
+            yield from zip(self.ensemble.names[stream], map(read_verified, members), strict=True)
+        description: dict[str, Any] = self._description() | {"versions": self._versions()}
+        yield description["fusion"]["file"], self._svm_bytes()
+        description["checksum"] = fingerprint(description)
+        yield "model.json", json.dumps(description, indent=2).encode()
+
+    @classmethod
+    def load(cls, folder: str) -> "Model":
+        """Opens a model's folder, or the OUT folder that holds it."""
+        given = storage.absolute(folder)
+        for folder in (given, storage.join(given, "model")):
+            if storage.stat(storage.join(folder, "model.json")):
+                break
+        else:
+            raise DancerecError(
+                f"There is no model in {given}. `run` writes one to OUT/model, and `zero-shot` "
+                "in its place needs none."
+            )
+        try:
+            return cls._from(
+                folder, json.loads(storage.read_bytes(storage.join(folder, "model.json")))
+            )
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFile(
+                f"The model in {folder} is damaged: {error}. Copy it again, or run its job again."
+            ) from None
+        except UsageError as error:
+            raise DancerecError(
+                f"The model in {folder} needs a later dancerec, or a package that is not "
+                f"installed. {error}"
+            ) from None
+
+    @classmethod
+    def _from(cls, folder: str, description: dict[str, Any]) -> "Model":
+        if description["format"] != FORMAT:
+            raise DancerecError(
+                f"The model in {folder} has format {description['format']}, and this release "
+                f"reads {FORMAT}. Use the release that saved it, or train it again."
+            )
+        if description.pop("checksum", None) not in (None, fingerprint(description)):
+            raise ValueError("model.json does not match its checksum")
+        for name in _files(description):
+            if storage.stat(storage.join(folder, name)) is None:
+                raise ValueError(f"{name} is missing")
+            read_verified(storage.join(folder, name))
+        settings = Settings.from_recipe(description["settings"])
+        classes, fusion = description["classes"], description["fusion"]
+        members = {
+            stream: [storage.join(folder, name) for name in names]
+            for stream, names in description["members"].items()
+        }
+        arrays = read_arrays(storage.join(folder, fusion["file"]))
+        svm = Svm.from_arrays(Candidate(**fusion["svm"]), arrays, len(classes), fusion["sharpness"])
+        weighted = WeightedFusion(np.array(fusion["weights"]), np.array(fusion["log_prior"]))
+        model = cls(
+            settings,
+            classes,
+            Ensemble(make_streams(settings), members, len(classes)),
+            Fusion(fusion["method"], weighted, svm, np.array(fusion["skills"])),
+            description["clip_seconds"],
+        )
+        model._compare_versions(description.get("versions", {}))
+        return model
+
+    def _versions(self) -> dict[str, dict[str, int]]:
+        return {
+            "features": {name: feature.version for name, feature in self.features.items()},
+            "streams": {name: stream.version for name, stream in self.ensemble.streams.items()},
+        }
+
+    def _compare_versions(self, saved: dict[str, dict[str, int]]) -> None:
+        for kind, versions in self._versions().items():
+            for name, today in versions.items():
+                then = saved.get(kind, {}).get(name, _first_version(kind, name))
+                if then > today:
+                    raise UsageError(f"It has version {then} of {name}, and this has {today}.")
+                if then < today:
+                    log.warning("%s has changed since this model was trained: train it again", name)
+
+    def _svm_bytes(self) -> bytes:
+        return safetensors.numpy.save(self.fusion.svm.arrays)
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "classes": self.classes,
+            "clip_seconds": self.clip_seconds,
+            "members": self.ensemble.names,
+            "fusion": {
+                "method": self.fusion.method,
+                "weights": self.fusion.weighted.weights.tolist(),
+                "log_prior": self.fusion.weighted.log_prior.tolist(),
+                "skills": self.fusion.skills.tolist(),
+                "svm": self.fusion.svm.candidate._asdict(),
+                "sharpness": self.fusion.svm.sharpness,
+                "file": hashed_name("svm", self._svm_bytes()),
+            },
+            "settings": {k: v for k, v in self.settings.recipe().items() if k not in _NOT_RECIPE},
+        }
+
+
+def without(stream: str) -> str:
+    """The name of the weighted fusion of all the other streams."""
+    return f"without {stream}"
+
+
+def no_input(settings: Settings) -> str:
+    return f"lacks the picture or sound that {' or '.join(settings.streams)} needs"
+
+
+def _first_version(kind: str, name: str) -> int:
+    return _FIRST_VERSIONS.get(name, 1) if kind == "features" else 1
+
+
+def _files(description: dict[str, Any]) -> set[str]:
+    names = {name for names in description["members"].values() for name in names}
+    names.add(description["fusion"]["file"])
+    if any("/" in name or not name.endswith(".safetensors") for name in names):
+        raise ValueError("it names a file that is not its own")
+    return names

@@ -1,0 +1,199 @@
+"""A saved model, usable without Ray."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from dancerec import storage
+from dancerec.config.settings import WindowSettings
+from dancerec.corpus.clip import NO_SUCH_FILE
+from dancerec.errors import ClipError, DancerecError, UsageError
+from dancerec.features.base import Arrays
+from dancerec.features.extractor import Extraction, Extractor, clips_per_batch
+from dancerec.inference import zero_shot
+from dancerec.inference.model import Model, Predictor, no_input
+from dancerec.inference.timeline import Segment, find_segments, sliding
+from dancerec.media.source import InMemoryClip, Source
+from dancerec.media.windows import cut
+from dancerec.utils import hardware
+
+log = logging.getLogger(__name__)
+
+Location = str | os.PathLike[str]
+ModelChoice = tuple[str, Sequence[str] | None, float | None]  # as `open_predictor` takes them
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    probabilities: dict[str, float]  # the most likely first
+    unsure: bool
+
+    @property
+    def confidence(self) -> float:
+        return self.probabilities[self.label]
+
+
+class Recognizer:
+    """Names the dance in a clip: `Recognizer.load("out/model").predict("clip.mp4").label`.
+
+    Its methods raise `ClipError` if a file cannot be read or has nothing that the model reads.
+    """
+
+    def __init__(self, choice: ModelChoice, *, device: str | None = None) -> None:
+        device = device or hardware.default_device()
+        self._predictor = open_predictor(*choice)
+        self.choice = choice  # so that `dancerec.label` can open it in its own process
+        self._predictor.use(device)
+        self._extractor = Extractor(
+            self._predictor.features,
+            device=device,
+            timeout_seconds=self._predictor.settings.resources.decode_timeout_seconds,
+        )
+
+    @classmethod
+    def load(
+        cls,
+        location: Location,
+        *,
+        device: str | None = None,
+        labels: Sequence[str] | None = None,
+        unsure_below: float | None = None,
+    ) -> "Recognizer":
+        """Opens a local or `s3://` model, or `zero-shot`, which chooses among `labels`.
+
+        It runs on a GPU if there is one, or on `device`.
+        """
+        return cls((os.fspath(location), labels, unsure_below), device=device)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._predictor.classes)
+
+    def predict(
+        self,
+        path: Location | InMemoryClip,
+        *,
+        start_seconds: float | None = None,
+        end_seconds: float | None = None,
+    ) -> Prediction:
+        source = source_at(path, start_seconds, end_seconds)
+        if (windows := self._predictor.settings.windows).length:
+            spans, _ = self._cut(source, windows)
+            rows = [row for row in self._sweep(source, spans) if row is not None]
+            return self._prediction(np.mean(rows, axis=0))
+        [answer] = self._finish([self._extractor.prepare(source)])
+        if isinstance(answer, ClipError):
+            raise answer
+        return answer
+
+    def predict_many(
+        self, paths: Iterable[Location | InMemoryClip]
+    ) -> Iterator[Prediction | ClipError]:
+        """An answer for each clip, in order. A clip that fails gives its error in its place."""
+        if isinstance(paths, str):
+            raise UsageError("predict_many takes a list of files. For one file, use predict.")
+
+        def prepare(path: Location | InMemoryClip) -> Extraction | Prediction | ClipError:
+            try:
+                if self._predictor.settings.windows.length:  # its windows are batch enough
+                    return self.predict(path)
+                return self._extractor.prepare(source_at(path))
+            except ClipError as error:
+                return error
+
+        prepared, size = map(prepare, paths), clips_per_batch(self._predictor.features.values())
+        while batch := list(islice(prepared, size)):
+            answers = iter(self._finish([one for one in batch if isinstance(one, Extraction)]))
+            yield from (next(answers) if isinstance(one, Extraction) else one for one in batch)
+
+    def timeline(
+        self,
+        path: Location | InMemoryClip,
+        *,
+        window_seconds: float | None = None,
+        step_seconds: float | None = None,
+        on_progress: Callable[[float], object] = lambda seconds: None,
+    ) -> Iterator[Segment]:
+        """The dances of a long recording, as they are found. Where it is unsure there is a gap."""
+        windows, source = sliding(self._predictor, window_seconds, step_seconds), source_at(path)
+        spans, stretch = self._cut(source, windows)
+
+        def probabilities() -> Iterator[np.ndarray | None]:
+            for row, (_, end) in zip(self._sweep(source, spans), spans.tolist(), strict=True):
+                on_progress(end)
+                yield row
+
+        return find_segments(self._predictor, windows, spans, stretch, probabilities())
+
+    def duration(self, path: Location | InMemoryClip) -> float:
+        """In seconds."""
+        return self._extractor.contents(source_at(path)).seconds
+
+    def _finish(self, clips: Sequence[Extraction]) -> list[Prediction | ClipError]:
+        finished = self._extractor.finish(clips)
+        features = [one.features for one in finished if isinstance(one, Extraction)]
+        answers = iter(self._predictor.probabilities(features) if features else ())
+
+        def outcome(answer: Arrays | None) -> Prediction | ClipError:
+            failure = ClipError(no_input(self._predictor.settings))
+            return self._prediction(answer["model"]) if answer else failure
+
+        return [one if isinstance(one, ClipError) else outcome(next(answers)) for one in finished]
+
+    def _prediction(self, row: np.ndarray) -> Prediction:
+        ranked = dict(sorted(zip(self.classes, row.tolist(), strict=True), key=lambda p: -p[1]))
+        label = next(iter(ranked))
+        return Prediction(label, ranked, self._predictor.is_unsure(ranked[label]))
+
+    def _cut(self, source: Source, windows: WindowSettings) -> tuple[np.ndarray, Sequence[float]]:
+        contents = self._extractor.contents(source)
+        stretch = contents.stretch(source)
+        return cut(contents, *stretch, windows), stretch
+
+    def _sweep(self, source: Source, spans: np.ndarray) -> Iterator[np.ndarray | None]:
+        """Each window's probabilities. None if it is damaged, or lacks the model's input."""
+        answered, damage = False, None
+        for extraction in self._extractor.sweep(source, spans):
+            if isinstance(extraction, ClipError):
+                if damage is None:
+                    log.warning("%s %s. Damaged windows are skipped.", source.location, extraction)
+                answer, damage = None, extraction
+            else:
+                [answer] = self._predictor.probabilities([extraction.features])
+            answered |= answer is not None
+            yield answer["model"] if answer else None
+        if not answered:
+            raise damage or ClipError(no_input(self._predictor.settings))
+
+
+def open_predictor(
+    location: str, labels: Sequence[str] | None = None, unsure_below: float | None = None
+) -> Predictor:
+    if location != zero_shot.NAME and labels is not None:
+        raise UsageError("Labels go with zero-shot. A trained model has classes of its own.")
+    is_zero_shot = location == zero_shot.NAME
+    predictor = zero_shot.ZeroShot.of(labels) if is_zero_shot else Model.load(location)
+    if unsure_below is not None:
+        predictor.settings = predictor.settings.changed({"fusion.unsure_below": unsure_below})
+    return predictor
+
+
+def source_at(
+    path: Location | InMemoryClip, start: float | None = None, end: float | None = None
+) -> Source:
+    if isinstance(path, InMemoryClip):
+        return Source(None, start, end, arrays=path)
+    try:
+        location = storage.absolute(os.fspath(path))
+        file = storage.stat(location)
+    except DancerecError as error:
+        raise ClipError(str(error)) from None
+    if file is None:
+        is_folder = storage.is_folder(location)
+        raise ClipError("is a folder: use `dancerec label`" if is_folder else NO_SUCH_FILE)
+    return Source(file, start, end)

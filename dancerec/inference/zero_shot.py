@@ -1,0 +1,101 @@
+"""Naming dances with no training: X-CLIP compares the video with each label's text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from dancerec.config.settings import EmbeddingSettings, Settings
+from dancerec.corpus.clip import tidy
+from dancerec.corpus.published import KINETICS_400_DANCES
+from dancerec.errors import UsageError
+from dancerec.features.base import Arrays, ClipFeatures, Feature
+from dancerec.features.embedding import Embedding
+from dancerec.fusion import flatten_towards_uniform
+from dancerec.inference.model import Predictor
+from dancerec.utils.hashing import fingerprint
+
+NAME = "zero-shot"
+MAX_LABELS = 1000
+_MAX_TOKENS = 77
+# What a video may show instead. Their share of the probability makes the answer unsure.
+_NOT_DANCES = (
+    "a person talking", "an interview", "presenting the news", "applauding", "an audience",
+    "playing music", "singing", "playing sport", "exercising", "walking", "sitting", "cooking",
+    "doing make-up", "a baby", "an animal", "a landscape", "an empty stage", "a title card",
+    "a black screen",
+)  # fmt: skip
+
+
+@dataclass
+class ZeroShot(Predictor):
+    settings: Settings
+    classes: list[str]
+    clip_seconds: float = 4
+
+    @classmethod
+    def of(cls, labels: Sequence[str] | None = None) -> "ZeroShot":
+        """For these labels or, without any, for the dances of Kinetics-400."""
+        given = sorted(KINETICS_400_DANCES) if labels is None else map(tidy, labels)
+        classes = list({label.casefold(): label for label in given if label}.values())
+        if not 2 <= len(classes) <= MAX_LABELS:
+            raise UsageError(
+                f"zero-shot chooses among 2 to {MAX_LABELS:,} labels, such as salsa,kathak, "
+                f"but got {len(classes):,}."
+            )
+        return cls(Settings().changed({"streams": "xclip", "embedding.max_views": 2}), classes)
+
+    @property
+    def identity(self) -> str:
+        return fingerprint(self.classes, self.features["matches"].recipe)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        own = {label.casefold() for label in self.classes}
+        others = [text for text in _NOT_DANCES if text not in own]
+        return {"matches": _Matches(self.settings.embedding, [*self.classes, *others])}
+
+    def use(self, device: str) -> None:
+        pass
+
+    def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
+        return [clip["matches"] and self._answer(clip["matches"]["logits"]) for clip in clips]
+
+    def _answer(self, views: np.ndarray) -> Arrays:
+        logits, count = views.astype(float).mean(axis=0, keepdims=True), len(self.classes)
+        elsewhere = softmax(logits, axis=1)[:, count:].sum(axis=1)
+        return {"model": flatten_towards_uniform(softmax(logits[:, :count], axis=1), elsewhere)[0]}
+
+
+class _Matches(Embedding):
+    """Keeps a logit for each view and text."""
+
+    def __init__(self, settings: EmbeddingSettings, texts: list[str]) -> None:
+        super().__init__(settings)
+        self.recipe.append(texts)
+        self._texts = texts
+
+    @torch.inference_mode()
+    def load_models(self) -> Any:
+        from tokenizers import Tokenizer
+
+        network = super().load_models()
+        tokenizer = Tokenizer.from_file(str(self.weights[0].fetch() / "tokenizer.json"))
+        tokenizer.enable_truncation(_MAX_TOKENS)
+        tokenizer.enable_padding()  # it reads up to the end mark, so what follows is nothing to it
+        tokens = torch.tensor([text.ids for text in tokenizer.encode_batch(self._texts)])
+        self._meanings = network.get_text_features(tokens.to(self.device)).pooler_output[None]
+        return network
+
+    def keep(
+        self, video: torch.Tensor, frames: torch.Tensor, patches: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
+        network = self.models
+        # X-CLIP adapts each text to what is in this video before it compares them.
+        scene = network.prompts_visual_layernorm(patches) @ network.prompts_visual_projection
+        texts = self._meanings + network.prompts_generator(self._meanings, scene.mean(0)[None])
+        cosines = torch.cosine_similarity(video.float(), texts[0].float())
+        return {"logits": network.logit_scale.exp() * cosines}

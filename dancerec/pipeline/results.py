@@ -1,0 +1,106 @@
+"""What each file in OUT holds."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dancerec.config.settings import Settings
+from dancerec.corpus.manifest import MISSING, NOT_DOWNLOADED, Manifest
+from dancerec.inference.model import Predictor
+from dancerec.inference.predictions import Predictions
+from dancerec.inference.timeline import Segment
+from dancerec.storage.spreadsheet import to_csv
+
+NamedFiles = dict[str, bytes | None]
+
+_PREDICTIONS = ("path", "start", "end", "split", "label", "predicted", "confidence", "unsure")
+_SEGMENTS = pa.schema(
+    {
+        "path": pa.string(),
+        "start": pa.float64(),
+        "end": pa.float64(),
+        "label": pa.string(),
+        "confidence": pa.float64(),
+    }
+)
+
+
+def counts(manifest: Manifest) -> dict[str, int]:
+    usable, statuses = manifest.is_usable, Counter(manifest["status"])
+    splits = Counter(manifest["split"][manifest.is_labelled])
+    extracted = int(manifest["extracted"][usable].sum())
+    return {
+        "train": splits["train"],
+        "val": splits["val"],
+        "test": int(manifest.is_held_out.sum()),
+        "failed": int((~usable).sum()),
+        "extracted": extracted,
+        "reused": int(usable.sum()) - extracted,
+        "missing": statuses[MISSING] + statuses[NOT_DOWNLOADED],
+        "leaking": int((manifest.is_held_out & ~manifest.is_tested).sum()),
+    }
+
+
+def failures_csv(manifest: Manifest) -> bytes:
+    failed = manifest.where(~manifest.is_usable)
+    rows = ((row.path, row.start, row.end, " ".join(str(row.reason).split())) for row in failed)
+    return to_csv(("path", "start", "end", "reason"), rows)
+
+
+def prediction_files(predictor: Predictor, predictions: Predictions) -> NamedFiles:
+    """A row for each of the corpus's. If they were cut, windows.csv has a row for each window."""
+
+    def table(own: Predictions) -> bytes:
+        rows = (
+            (
+                *(row.path, row.start, row.end, "test" if row.fold is not None else row.split),
+                *(row.label, best, round(confidence, 4)),
+                "true" if predictor.is_unsure(confidence) else "false",
+            )
+            for row, best, confidence in zip(own.clips, *own.by("model"), strict=True)
+        )
+        return to_csv(_PREDICTIONS, rows)
+
+    if not predictions.clips.has_windows:
+        return {"predictions.csv": table(predictions), "windows.csv": None}
+    return {"predictions.csv": table(predictions.by_recording()), "windows.csv": table(predictions)}
+
+
+def segment_files(found: Iterable[tuple[str, Segment]]) -> NamedFiles:
+    rows = [{"path": path, **segment.to_json()} for path, segment in found]
+    return {
+        "segments.parquet": _to_parquet(pa.Table.from_pylist(rows, _SEGMENTS)),
+        "segments.csv": to_csv(_SEGMENTS.names, ([*row.values()] for row in rows)),
+    }
+
+
+def record_files(
+    manifest: Manifest, settings: Settings, figures: dict[str, Any]
+) -> dict[str, bytes]:
+    """What every job leaves."""
+    split_rule = {"splits": split_rule_of(manifest, settings)}
+    return {
+        "manifest.parquet": _to_parquet(manifest.table.replace_schema_metadata(split_rule)),
+        "failures.csv": failures_csv(manifest),
+        "config.yaml": settings.to_yaml().encode(),
+        "metrics.json": to_json(figures),
+    }
+
+
+def split_rule_of(manifest: Manifest, settings: Settings) -> str:
+    """Changes when the user asks for other splits, and not when clips come and go."""
+    return json.dumps([settings.seed, bool(settings.cross_validate), manifest.listed_splits])
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, indent=2).encode()
+
+
+def _to_parquet(table: pa.Table) -> bytes:
+    pq.write_table(table, buffer := io.BytesIO(), compression="zstd")
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Labelled features -> fitted streams and their fusion."""

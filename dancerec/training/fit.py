@@ -1,0 +1,197 @@
+"""Training clips -> fitted streams and their fusion. The labels of test clips never come here."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import safetensors.numpy
+
+from dancerec import storage
+from dancerec.classifiers.kernel_ridge import HELD_OUT
+from dancerec.config.settings import Settings
+from dancerec.corpus.folds import Fold, folds_of, stratified_sample
+from dancerec.errors import DamagedFile, DancerecError, MissingFile
+from dancerec.features.base import Arrays
+from dancerec.fusion import Fusion, fit_fusion
+from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
+from dancerec.streams import make_streams
+from dancerec.streams.base import RESULT, ClassifierStream, Examples, Executor, FitRequest, Stream
+from dancerec.streams.ensemble import Ensemble
+from dancerec.streams.network import NetworkStream
+from dancerec.training.folds import TrainingSet
+from dancerec.training.trainer import Trainer, WorkerGroup, run_in_turn
+from dancerec.utils.hashing import content_hash, fingerprint
+
+log = logging.getLogger(__name__)
+
+_TIMED_CLIPS = 100
+
+
+class TrainingExecutor(Executor, Protocol):
+    def train(
+        self, title: str, loop: Callable[[WorkerGroup], object], *, steps: int, batch: int
+    ) -> None:
+        """Runs `loop` on each training worker, again from its top if a worker dies."""
+
+
+class MemberSplits(NamedTuple):
+    """How one stream takes a training set."""
+
+    sets: list[TrainingSet]  # one for each ensemble member
+    out_of_fold: np.ndarray  # as `OutOfFoldIndex.positions`
+
+
+class OutOfFoldIndex(NamedTuple):
+    """Where each training clip gets a score from a fit that did not see it."""
+
+    positions: np.ndarray  # (clips,) that member's number or, with a `file`, its row there
+    file: str | None = None
+
+
+class FittedStreams(NamedTuple):
+    train: Examples
+    ensemble: Ensemble
+    out_of_fold: dict[str, OutOfFoldIndex]
+
+
+@dataclass(frozen=True)
+class Fitter:
+    settings: Settings
+    classes: list[str]
+    folder: str  # where fits are kept between runs
+    executor: TrainingExecutor
+
+    def fit_streams(self, sets: Sequence[TrainingSet]) -> list[FittedStreams]:
+        """For each set, each stream's members and a way to score each clip as if it were new.
+
+        A network is near perfect on its own training clips, so a fusion fitted on those scores
+        would trust whichever stream memorises best.
+        """
+        streams = make_streams(self.settings)
+        members: list[dict[str, list[str]]] = [{} for _ in sets]
+        out_of_fold: list[dict[str, OutOfFoldIndex]] = [{} for _ in sets]
+        for name, stream in streams.items():
+            splits = {
+                number: self._member_splits(stream, one)
+                for number, one in enumerate(sets)
+                if one.train.usable_by(stream).can_be_folded
+            }
+            if len(splits) < len(sets):
+                log.info("Skipping %s: too few training clips have its input", name)
+            wanted = [one for own in splits.values() for one in own.sets]
+            fits = iter(self._fit(stream, wanted) if wanted else ())
+            for number, own in splits.items():
+                files = list(islice(fits, len(own.sets)))
+                members[number][name] = [member for member, *_ in files]
+                out_of_fold[number][name] = OutOfFoldIndex(own.out_of_fold, *files[0][1:])
+        if not all(members):
+            raise DancerecError("No stream has input in two classes. Choose others with --streams.")
+        ensembles = (Ensemble({n: streams[n] for n in m}, m, len(self.classes)) for m in members)
+        return list(map(FittedStreams, (one.train for one in sets), ensembles, out_of_fold))
+
+    def fit_fusion(self, fitted: FittedStreams) -> tuple[Fusion, dict[str, Any]]:
+        """The fusion of the streams' out-of-fold scores, and a summary of its search."""
+        train, ensemble, out_of_fold = fitted
+        settings, streams = self.settings, ensemble.streams.values()
+        # A kernel SVM costs the square of its clips.
+        chosen = stratified_sample(train.labels, settings.search.max_clips, settings.seed)
+        chosen &= np.any([train.stored.has_input(stream.reads) for stream in streams], axis=0)
+        train, clips = train.where(chosen), np.arange(chosen.sum())
+        results: Sequence[Arrays | None] = []
+        if any(file is None for _, file in out_of_fold.values()):
+            scored = self.executor.transform("Scoring training clips", ensemble, train.stored)
+            results = scored.load_all(RESULT)
+
+        def held_out(name: str) -> np.ndarray:
+            positions, file = out_of_fold[name]
+            if file is None:
+                return ensemble.logits(results, name)[clips, positions[chosen]]
+            rows = positions[chosen]
+            return np.where(rows[:, None] < 0, np.nan, read_arrays(file)[HELD_OUT][rows])
+
+        scores = np.stack([held_out(name) for name in ensemble.streams], axis=1)
+        folds = train.folds(settings.search.folds, settings.seed)
+        data = content_hash(scores.tobytes() + train.labels.tobytes() + np.array(folds).tobytes())
+        search = partial(
+            self.executor.search, fingerprint(data, settings.search.recipe(), settings.seed)
+        )
+        return fit_fusion(scores, train.labels, folds, settings, search)
+
+    def clip_seconds(self, train: Examples) -> float:
+        """How long the shorter training clips are, as far as their features show."""
+        some = train.where(stratified_sample(train.labels, _TIMED_CLIPS, self.settings.seed)).stored
+        clips = (filter(None, some.load(index).values()) for index in range(len(some)))
+        stamps = (np.concatenate([arrays["seconds"].ravel() for arrays in clip]) for clip in clips)
+        lengths = [np.ptp(times) if len(times) else 0 for times in stamps]
+        return round(float(np.percentile(lengths, 5)), 1)
+
+    def _member_splits(self, stream: Stream, whole: TrainingSet) -> MemberSplits:
+        usable, seed = whole.train.stored.has_input(stream.reads), self.settings.seed
+        if isinstance(stream, ClassifierStream):  # fitted once, since it cross-validates itself
+            most = max(stream.max_clips, self.settings.search.max_clips)
+            chosen = stratified_sample(whole.train.labels, most, seed) & usable
+            train = whole.train.where(chosen, stream.reads)
+            rows = np.where(chosen, chosen.cumsum() - 1, -1)
+            return MemberSplits([TrainingSet(train, train.none())], rows)
+        # A network is trained a few times, each without one share of the clips.
+        train, val = whole.train.usable_by(stream), whole.val.usable_by(stream)
+        folds = [] if whole.blind_member is None else folds_of(whole.blind_member[usable])
+        if self.settings.fusion.members == 1:
+            folds = [Fold(*np.ones((2, len(train)), bool))]
+        elif not folds or any(set(train.labels[learn]) != set(train.labels) for learn, _ in folds):
+            folds = train.folds(self.settings.fusion.members, seed)
+        members = np.zeros(len(usable), int)
+        members[usable] = np.argmax([fold.held for fold in folds], axis=0)
+        return MemberSplits([TrainingSet(train.where(fold.learn), val) for fold in folds], members)
+
+    def _fit(self, stream: Stream, sets: Sequence[TrainingSet]) -> list[list[str]]:
+        """For each set, the file of the fitted stream, and then any of held-out scores."""
+        identities = (
+            fingerprint(stream.name, stream.recipe, self.classes, train.identity, val.identity)
+            for train, val, *_ in sets
+        )
+        places = [storage.join(self.folder, identity) for identity in identities]
+        title, kept = f"Training {stream.name}", {place: self._kept(place) for place in set(places)}
+        due = {place: one for place, one in zip(places, sets, strict=True) if not kept[place]}
+        if not due:
+            log.info("%s: already done", title)
+        for place, state in zip(due, self._states(title, stream, due), strict=True):
+            kept[place] = self._keep(place, stream.name, state)
+        return [kept[place] for place in places]
+
+    def _states(self, title: str, stream: Stream, due: dict[str, TrainingSet]) -> Iterator[Arrays]:
+        classes = len(self.classes)
+        if isinstance(stream, ClassifierStream):
+            for one in due.values():
+                yield stream.fit(FitRequest(title, one.train, classes, self.executor))
+        elif isinstance(stream, NetworkStream) and due:
+            # The same workers train them all, since starting costs as much as a small training.
+            trainers = [Trainer(stream, s.train, s.val, classes, at) for at, s in due.items()]
+            steps, batch = sum(one.steps for one in trainers), stream.training.batch_size
+            self.executor.train(title, partial(run_in_turn, trainers), steps=steps, batch=batch)
+            yield from (trainer.checkpoints.result() for trainer in trainers)
+
+    def _keep(self, place: str, name: str, state: Arrays) -> list[str]:
+        held_out = [{HELD_OUT: state.pop(HELD_OUT)}] if HELD_OUT in state else []
+        names = []
+        for arrays in [state, *held_out]:
+            data = safetensors.numpy.save({key: a.copy(order="C") for key, a in arrays.items()})
+            names.append(hashed_name(name, data))
+            storage.write_bytes(storage.join(self.folder, names[-1]), data)
+        storage.write_bytes(f"{place}.json", json.dumps(names).encode())
+        storage.remove(place)
+        return [storage.join(self.folder, file) for file in names]
+
+    def _kept(self, place: str) -> list[str]:
+        """A fit's files, or none unless they are all there and whole."""
+        try:
+            names = json.loads(storage.read_bytes(f"{place}.json"))
+            files = [storage.join(self.folder, name) for name in names]
+            return files if all(map(read_verified, files)) else []
+        except (MissingFile, DamagedFile, ValueError, TypeError):
+            return []
