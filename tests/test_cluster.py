@@ -160,7 +160,7 @@ def test_mostly_unreadable_clips_stop_a_run_before_training(tmp_path):
 def test_a_killed_extraction_worker_leaves_every_clip_exactly_once(tmp_path):
     class Fragile(Mel):
         def compute(self, media):
-            sys.modules["dancerec.store"].COMMIT_SECONDS = 0
+            sys.modules["dancerec.features.store"].COMMIT_SECONDS = 0
             if media.start_seconds == 0.02:
                 committed = list((tmp_path / "store").rglob("*.parquet"))
                 keys = pq.read_table(committed)["key"].to_pylist() if committed else []
