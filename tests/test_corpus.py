@@ -13,6 +13,7 @@ from dancerec.config.settings import CorpusSettings
 from dancerec.corpus.reader import read_corpus
 from dancerec.corpus.tables import parse_seconds
 from dancerec.errors import ClipError, DancerecError
+from dancerec.inference.recognizer import source_at
 from dancerec.media.decoder import Decoder
 from dancerec.storage import spreadsheet
 from tests import files
@@ -90,6 +91,9 @@ def test_tables_as_spreadsheets_save_them(text, encoding, tmp_path):
         ("path,label\n,salsa\n", "line 2: the path is empty"),
         ("file,dance,genre\na.mp4,x,y\n", "'dance' and 'genre', and each could be the label"),
         ("file,song,dancer\na.mp4,x,y\n", "'song' and 'dancer', and each could be the group"),
+        ("path,category,dance_name\na.mp4,x,y\n", "'category' and 'dance_name', and each"),
+        ("path,from (s),to (s)\na.mp4,1,2\n", r"'from \(s\)', but none named start"),
+        ("path,start,to_sec\na.mp4,1,2\n", "'to_sec', but none named end"),
         ("path,start,duration_ms\na.mp4,1,2000\n", "'duration_ms', but none named end"),
         ("path,start,end,duration\na.mp4,1,2,60\n", "line 2: the duration, 60, is not"),
         ("path,from\na.mp4,Cuba\n", r"line 2: 'Cuba' is not a time.*column from"),
@@ -182,6 +186,23 @@ def test_a_table_under_another_name_gives_class_folders_their_groups(tmp_path):
         read(tmp_path)
 
 
+def test_bare_file_names_are_found_in_class_folders_and_other_files_stop_nothing(tmp_path, caplog):
+    touch(tmp_path, "salsa/a.mp4", "salsa/b.mp4", "tango/a.mp4", "budget.xlsx")
+    (tmp_path / "README.txt").write_text("Video\nFilmed in May, June, and July.")
+    table = ",file,type,class,class_id,dancer\n0,a.mp4,video,tango,1,Ana\n1,b.mp4,video,salsa,0,Ana"
+    (tmp_path / "info.csv").write_text(table)
+    assert [(c.path.removeprefix(f"{tmp_path}/"), c.label, c.group) for c in read(tmp_path)][
+        :2
+    ] == [
+        ("tango/a.mp4", "tango", "Ana"),
+        ("salsa/b.mp4", "salsa", "Ana"),
+    ]
+    assert all(name in caplog.text for name in ("budget.xlsx", "README.txt", "without a name"))
+    (tmp_path / "info.csv").write_text("file,dancer\na.mp4,Ana")
+    with pytest.raises(DancerecError, match=r"could be .*salsa/a.mp4 or .*tango/a.mp4"):
+        read(tmp_path)
+
+
 def test_a_workbook_reads_as_it_shows(tmp_path, caplog):
     book = openpyxl.Workbook()
     sheet = book.active
@@ -231,12 +252,19 @@ def test_an_end_far_past_the_file_is_refused_with_its_place(tmp_path):
 
 @pytest.mark.parametrize("table", [None, "path\n{0}\n", "path\n{0}\n{1}\n"])
 @pytest.mark.parametrize(
-    "names", [("a.mp4", "a.m4a"), ("Show [id].f137.mp4", "Show [id].f140.m4a")]
+    "names",
+    [
+        ("a.mp4", "a.m4a"),
+        ("Show [id].f137.mp4", "Show [id].f140.m4a"),
+        ("a.f248.webm", "a.f251.webm"),
+    ],
 )
 def test_picture_and_sound_of_one_name_are_one_clip(names, table, tmp_path):
-    files.write(tmp_path / names[0], audio=None)
-    files.write(tmp_path / names[1], video=None)
+    codecs = {"video": "libvpx", "audio": "libopus"} if "webm" in names[0] else {}
+    files.write(tmp_path / names[0], seconds=1, **codecs | {"audio": None})
+    files.write(tmp_path / names[1], seconds=1, sample_rate=48000, **codecs | {"video": None})
     [clip] = read_table(tmp_path, table.format(*names)) if table else read(tmp_path)
+    assert clip.key == source_at(clip.path).key == read(clip.path)[0].key
     contents = Decoder().contents(clip.source)
     assert (clip.path, contents.width, contents.has_audio) == (f"{tmp_path}/{names[0]}", 192, True)
 

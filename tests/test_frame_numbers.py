@@ -12,6 +12,7 @@ import pytest
 from dancerec import storage
 from dancerec.media import pictures
 from dancerec.media.recording import Recording
+from dancerec.media.source import SoundRequest
 from tests import files
 
 SIZE, FRAMES, RATE = (128, 96), 100, 25
@@ -47,7 +48,7 @@ ENCODINGS = {
     "h264 intra": (x26(4, "keyint=1"), MPEG4_HOMES),
     "hevc no B": (x26(5, "keyint=15:bframes=0"), ("mp4", "mkv", "ts")),
     "hevc closed": (x26(5, "keyint=15:open-gop=0"), ("mp4", "mkv", "ts")),
-    "hevc open": (x26(5, "keyint=15:bframes=4:b-adapt=0"), ("mp4", "mov", "mkv", "ts")),
+    "hevc open": (x26(5, "keyint=15:bframes=4:b-adapt=0"), ("mp4", "mov", "mkv", "ts", "mpg")),
     "mpeg4 no B": (("mpeg4", {"g": "15"}), (*MPEG4_HOMES, "3gp", "asf")),
     "mpeg4 open": (("mpeg4", {"g": "15", "bf": "2"}), (*MPEG4_HOMES, "ts")),
     "mpeg2 no B": (("mpeg2video", {"g": "15"}), ("mpg", "ts", "avi")),
@@ -153,7 +154,9 @@ def test_joined_recordings_play_one_after_the_other(name, suffix, clocks, tmp_pa
     assert_reads_as_ffmpeg_does(path, range(FRAMES))
     recording = Recording(storage.stat(str(path)))
     for start in (3, 0.5, 2.2):
-        assert files.time_of(recording.samples(start, start + 0.5)) == pytest.approx(start, abs=0.1)
+        assert files.time_of(recording.samples(SoundRequest(start, start + 0.5))) == pytest.approx(
+            start, abs=0.1
+        )
 
 
 @pytest.mark.parametrize("name", ["h264 no B", "h264 closed"])

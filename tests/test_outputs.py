@@ -87,7 +87,7 @@ def test_a_second_job_is_refused_and_a_killed_one_is_in_nobodys_way(out):
     script = f"""
 from dancerec import storage
 storage.lease.RENEW_SECONDS = 0.2
-with storage.locked("{out}/.lock"):
+with storage.locked("{out}/.dancerec-lock"):
     print("locked")
     input()
 """
@@ -99,12 +99,22 @@ with storage.locked("{out}/.lock"):
         first.kill()
     commit(out, SECOND)
     assert contents(out) == SECOND
-    assert storage.stat(f"{out}/.lock") is None
+    assert storage.stat(f"{out}/.dancerec-lock") is None
+
+
+def test_a_users_folders_of_the_same_names_keep_their_files(tmp_path):
+    theirs = [
+        f"{tmp_path}/{name}" for name in ("work/drafts/a.doc", "model/b.safetensors", ".lock")
+    ]
+    for path in theirs:
+        storage.write_bytes(path, b"mine")
+    commit(str(tmp_path), FIRST)
+    assert list(map(storage.read_bytes, theirs)) == [b"mine"] * 3
 
 
 def test_a_job_that_has_lost_its_lock_commits_nothing(s3):
     with OutputFolder.open(s3) as folder:
-        storage.write_bytes(f"{s3}/.lock", b"another job's")
+        storage.write_bytes(f"{s3}/.dancerec-lock", b"another job's")
         with pytest.raises(DancerecError, match="Another job"):
             folder.commit(FIRST.items())
     assert contents(s3) == {}

@@ -29,19 +29,19 @@ def find_columns(header: Sequence[str], location: str) -> dict[str, str]:
     """Our name -> the table's name, for the columns that it has. Our own name always wins."""
     found = {}
     for column, others in NAMES.items():
-        names, ending = "|".join((column, *others)), _ENDINGS.get(column, "$.")
-        for pattern in (column, names, f"({names})[ _-]({ending})"):
-            matches = [name for name in header if re.fullmatch(pattern, name)]
-            if len(matches) > len(set(matches)):
-                raise DancerecError(f"{location} has two columns named {matches[0]}. Remove one.")
-            if len(matches) > 1:
-                raise DancerecError(
-                    f"{location} has the columns {' and '.join(map(repr, matches))}, and each "
-                    f"could be the {column}. Rename the right one to {column}."
-                )
-            if matches:
-                found[column] = matches[0]
-                break
+        pattern = f"({'|'.join((column, *others))})(?:[ _-]({_ENDINGS.get(column, '$.')}))?"
+        matches = [m for name in header if (m := re.fullmatch(pattern, name))]
+        matches = [match for match in matches if match[0] == column] or matches
+        names = [match[0] for match in sorted(matches, key=lambda m: (m[2] == "id", bool(m[2])))]
+        if len(names) > len(set(names)):
+            raise DancerecError(f"{location} has two columns named {names[0]}. Remove one.")
+        if len({match[1] for match in matches}) > 1:  # `class` and `class_id` say the same
+            raise DancerecError(
+                f"{location} has the columns {' and '.join(map(repr, names))}, and each "
+                f"could be the {column}. Rename the right one to {column}."
+            )
+        if names:
+            found[column] = names[0]
     _refuse_near_misses([name for name in header if name not in found.values()], found, location)
     return found
 
@@ -51,10 +51,14 @@ def _refuse_near_misses(unused: Sequence[str], found: dict[str, str], location: 
     for column in ("label", "group", "split", "start", "end"):
         if column in found or (column == "end" and "duration" in found):
             continue
-        words = {column, "stop", "duration", "length"} if column == "end" else {column}
-        words = words if "start" in found else {column}
+        others = "|".join(
+            [*NAMES[column], *["duration", "length"] * (column == "end" and "start" in found)]
+        )
+        with_unit = rf"({others})[\W_]+(m?s|m?secs?|(milli)?seconds|min(ute)?s?|frames?)\W*"
         alike = get_close_matches(column, unused, cutoff=0.8)
-        alike += [name for name in unused if words & set(re.split(r"[\W_]+", name))]
+        alike += [
+            n for n in unused if column in re.split(r"[\W_]+", n) or re.fullmatch(with_unit, n)
+        ]
         if alike:
             raise DancerecError(
                 f"{location} has a column {alike[0]!r}, but none named {column}. "

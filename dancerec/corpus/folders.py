@@ -5,11 +5,12 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from dancerec import storage
-from dancerec.corpus.clip import SPLIT_NAMES, Clip
-from dancerec.errors import DancerecError, first_few
+from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of
+from dancerec.errors import DancerecError, StorageError, first_few
 from dancerec.storage import File
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ SOUND_SUFFIXES = (
     ".m4a", ".m4b", ".mka", ".mp2", ".mp3", ".oga", ".ogg", ".opus", ".ra", ".w64", ".wav", ".weba",
     ".wma", ".wv",
 )  # fmt: skip
+_YOUTUBE_SOUND = re.compile(r"\.f(171|172|249|250|251|600)(-\w+)?\.webm$")  # its format numbers
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "~$", "lost+found")
 _OUT_MARKER = "/work/format.json"
@@ -32,7 +34,7 @@ _RESULTS = re.compile(
     r"(work|features|model|extract|pilot|words-table)/.*"
     r"|(predictions|windows|segments|failures|config|metrics|report|manifest|ray)(-\d+)?\.\w+"
 )
-_NO_LABEL = re.compile(r"un(labell?ed|sorted|classified)|(no|to)[ _-]?(label|sort)s?", re.I)
+NO_LABEL = re.compile(r"un(labell?ed|sorted|classified)|(no|to)[ _-]?(label|sort)s?", re.I)
 _NO_DANCE = re.compile(
     r"[\d\W_]+|(unknown|misc|other|new|old|raw|todo|te?mp|inbox|backup|trash|download|video|clip"
     r"|audio|new folder|untitled folder)s?[\d\W_]*",
@@ -47,11 +49,25 @@ class Listing(NamedTuple):
 
 
 def is_sound(location: str) -> bool:
-    return location.lower().endswith(SOUND_SUFFIXES)
+    return location.lower().endswith(SOUND_SUFFIXES) or bool(_YOUTUBE_SOUND.search(location))
 
 
 def is_media(location: str) -> bool:
     return location.lower().endswith(VIDEO_SUFFIXES + SOUND_SUFFIXES)
+
+
+def sounds_at(prefix: str) -> list[File]:
+    """The sound files whose locations start so. None where files may be read but not listed."""
+    with suppress(StorageError):
+        found = storage.files_starting_with(prefix, (*SOUND_SUFFIXES, ".webm"))
+        return [file for file in found if is_sound(file.location)]
+    return []
+
+
+def sound_beside(location: str) -> File | None:
+    """The sound file that has a video's name."""
+    sounds = [] if is_sound(location) else sounds_at(name_of(location))
+    return next((file for file in sounds if name_of(file.location) == name_of(location)), None)
 
 
 def is_clutter(root: str, location: str) -> bool:
@@ -93,7 +109,7 @@ def clips_in(
 ) -> list[Clip]:
     """A clip for each file and its sound. Its class is its topmost folder below any split."""
     trails = [_parts(root, file.location)[:-1] for file, _ in files]
-    tops = {trail[0] for trail in trails if trail and not _NO_LABEL.fullmatch(trail[0])}
+    tops = {trail[0] for trail in trails if trail and not NO_LABEL.fullmatch(trail[0])}
     splits = {top for top in tops if top.lower() in SPLIT_NAMES}
     remarks = []
     if splits and splits != tops:
@@ -107,11 +123,11 @@ def clips_in(
     for (file, sound), trail in zip(files, trails, strict=True):
         split = SPLIT_NAMES[trail.pop(0).lower()] if trail and trail[0] in splits else None
         names.update(trail[:1])
-        label = trail[0] if trail and not _NO_LABEL.fullmatch(trail[0]) else None
+        label = trail[0] if trail and not NO_LABEL.fullmatch(trail[0]) else None
         clips.append(Clip(file.location, label=label, split=split))
         clips[-1].attach(file, sound=sound)
     for name in sorted(names):
-        if _NO_LABEL.fullmatch(name):
+        if NO_LABEL.fullmatch(name):
             remarks.append(f"The folder {name!r} is not a class: its clips have no label")
         elif _NO_DANCE.fullmatch(name):
             remarks.append(

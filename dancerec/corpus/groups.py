@@ -52,9 +52,9 @@ def joined_groups(clips: Sequence[Clip | Row], footage: Iterable[str]) -> dict[s
         has_copies = any(clip.path != stretches[0].path for clip in stretches)
         for a, b in pairwise(stretches) if has_copies else _overlapping(stretches):
             join(a.group, b.group)
-    return {
-        group: name for subset in joined.subsets() for name in [min(subset)] for group in subset
-    }
+    # A copy's name is usually the longer one, so adding it leaves the group's name, and its split.
+    names = ((min(subset, key=lambda n: (len(n), n)), subset) for subset in joined.subsets())
+    return {group: name for name, subset in names for group in subset}
 
 
 def _overlapping(stretches: list[Clip | Row]) -> Iterator[tuple[Clip | Row, Clip | Row]]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from pathlib import PurePosixPath
 
 from dancerec import storage
 from dancerec.config.settings import CorpusSettings
@@ -20,6 +21,8 @@ from dancerec.storage.spreadsheet import Page
 
 log = logging.getLogger(__name__)
 
+
+_OWN_NAMES = ("clips", *SPLIT_NAMES)  # of the tables that decide, beside class folders
 
 Corpus = str | Page  # a location, or a table that is in memory
 
@@ -53,10 +56,19 @@ def _find_inputs(corpus: Corpus) -> tuple[str, folders.Listing, list[Page]]:
     if not (file := storage.stat(location)):
         root, listing = location, folders.list_folder(location)
     elif folders.is_media(location):
-        root, listing = location.rpartition("/")[0], nothing._replace(media=[file])
+        media = [file, *filter(None, [folders.sound_beside(location)])]
+        root, listing = location.rpartition("/")[0], nothing._replace(media=media)
     else:
         root, listing = location.rpartition("/")[0], nothing._replace(lists=[location])
-    return root, listing, [page for name in listing.lists for page in spreadsheet.read_pages(name)]
+    pages = []
+    for name in listing.lists:
+        try:
+            pages += spreadsheet.read_pages(name)
+        except DancerecError as error:
+            if not listing.media or PurePosixPath(name.lower()).stem in _OWN_NAMES:
+                raise
+            log.warning("Not used: %s", error)
+    return root, listing, pages
 
 
 def _read(
@@ -93,7 +105,7 @@ def _from_folders(root: str, files: Sequence[File], open_media: bool) -> list[Cl
 
 def _own_tables(found: Sequence[ClipTable], media: Sequence[File]) -> list[ClipTable]:
     """The tables beside class folders that describe them. They know the groups and splits."""
-    if own := [table for table in found if table.page.name in ("clips", *SPLIT_NAMES)]:
+    if own := [table for table in found if table.page.name in _OWN_NAMES]:
         return own
     names = {file.location.rpartition("/")[2] for file in media}
     own = [table for table in found if table.describes(names)]
@@ -118,7 +130,7 @@ def _with_tables(
         for clip in (clip for clip in clips if clip.path in placed):
             clip.label, clip.split = placed[clip.path].label, clip.split or placed[clip.path].split
     # Notes on a few clips, under a name of their own, take no label from the others.
-    keeps_folders = all(table.page.name not in ("clips", *SPLIT_NAMES) for table in own) and all(
+    keeps_folders = all(table.page.name not in _OWN_NAMES for table in own) and all(
         tidy(clip.label or "").casefold() == tidy(placed[clip.path].label or "").casefold()
         for clip in clips
         if clip.path in placed

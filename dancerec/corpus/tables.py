@@ -4,16 +4,17 @@ import logging
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from dancerec import storage
 from dancerec.corpus import columns, folders
 from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of, tidy
 from dancerec.corpus.same_name import report_pairs
-from dancerec.errors import first_few
+from dancerec.errors import DancerecError, first_few
 from dancerec.storage import File
 from dancerec.storage.spreadsheet import Page, Sheet
 
@@ -41,8 +42,9 @@ class ClipTable:
 
     def describes(self, file_names: Collection[str]) -> bool:
         """Whether it says something that we use about any of these files."""
-        cells = (cell for _, row in islice(self.sheet, 1000) for cell in row.values())
-        if not any(re.split(r"[/\\]", cell)[-1] in file_names for cell in cells):
+        lines = self.page.text[:100_000].splitlines()
+        cells = (cell.strip(' "') for line in lines for cell in re.split(r"[,;\t|/\\]", line))
+        if not any(cell in file_names for cell in cells):
             return False
         names = columns.find_columns(self.sheet.header, self.page.place)
         return bool(names.keys() - {"path", "duration"})
@@ -51,8 +53,9 @@ class ClipTable:
         sheet, folder = self.sheet, videos or self.page.location.rpartition("/")[0] or "/"
         names = columns.find_columns(sheet.header, sheet.location)
         self._report(names)
-        groups = []
+        groups, unnamed = [], False
         for line, cells in sheet:
+            unnamed |= bool(cells.get(""))
             row = {column: cells.get(name, "") for column, name in names.items()}
             try:
                 if not row["path"]:
@@ -68,6 +71,8 @@ class ClipTable:
             column = names.get("end" if row.get("end") else "duration")
             cell = f"{sheet.location}, line {line}, column {column}" if end else None
             yield _Row(Clip(path, row.get("label"), group, split, start, end), cell)
+        if unnamed:
+            log.warning("%s: not using a column without a name", sheet.location)
         self._check_groups(groups, names.get("group"))
 
     def _stretch(
@@ -124,10 +129,12 @@ def read(
     """The tables' clips, each with its files. `media` spares listing their folders."""
     rows = [row for table in tables for row in table.rows(videos)]
     files = _find({row.clip.path for row in rows})
+    if media:
+        rows, files = _find_in_class_folders(rows, files, media)
     pictures = {path for path in files if not folders.is_sound(path)}
     if media is None:
-        parents = {path.rpartition("/")[0] for path in pictures}
-        media = storage.files_in(parents, folders.SOUND_SUFFIXES)
+        parents = sorted({path.rpartition("/")[0] for path in pictures})
+        media = [file for parent in parents for file in folders.sounds_at(f"{parent}/")]
     sounds = {name_of(file.location): file for file in media if folders.is_sound(file.location)}
     beside = {path: sounds[name_of(path)] for path in pictures if name_of(path) in sounds}
     report_pairs(sorted(file.location for file in beside.values()))
@@ -140,9 +147,40 @@ def read(
             footers.append(clip.path)  # such as a row of totals
         elif _footage(clip.path, clip) not in heard:
             clips.append(clip)
+    for label in sorted({clip.label or "" for clip in clips}):
+        if folders.NO_LABEL.fullmatch(label):
+            log.warning("The label %r is taken as a class. For no label, leave it empty", label)
     if footers:
         log.warning("Ignoring rows that name no file: %s", first_few(footers))
     return clips
+
+
+def _find_in_class_folders(
+    rows: list[_Row], files: dict[str, File], media: Sequence[File]
+) -> tuple[list[_Row], dict[str, File]]:
+    """For rows that give only a file's name. Their label may say which folder is meant."""
+    named = defaultdict(list)
+    for file in media:
+        named[posixpath.basename(file.location)].append(file)
+    found = []
+    for clip, end_cell in rows:
+        folder, name = posixpath.split(clip.path)
+        below = [f for f in named[name] if clip.path not in files and f.location.startswith(folder)]
+        labelled = f"/{clip.label}/".casefold()
+        below = [f for f in below if labelled in f.location.casefold()] or below
+        if len(below) > 1:
+            raise DancerecError(
+                f"A table lists {name}, which could be {below[0].location} or "
+                f"{below[1].location}. Write its folder before its name."
+            )
+        if below:
+            group = "" if clip.group == Clip(clip.path).group else clip.group
+            clip, files[below[0].location] = (
+                replace(clip, path=below[0].location, group=group),
+                below[0],
+            )
+        found.append(_Row(clip, end_cell))
+    return found, files
 
 
 def _footage(path: str, clip: Clip) -> tuple[object, ...]:

@@ -78,8 +78,8 @@ def _answers(address: str) -> bool:
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     log.info("Joining the Ray cluster at %s", address)
-    # Ray would swap 127.0.0.1 for the machine's outer address, where such a head does not listen.
     runtime_env = os.environ.get(CALLERS_RUNTIME_ENV)
+    # Ray would swap 127.0.0.1 for the machine's outer address, where such a head does not listen.
     if address.startswith("127.") and (runtime_env or address == compat.local_head_address()):
         compat.stay_on_loopback()
     try:

@@ -43,7 +43,7 @@ class Flow(Pictures):
         # A slow video repeats frames in a chunk, so each is paired with the next different one.
         later = np.minimum(seconds.searchsorted(seconds[:-1], "right"), len(seconds) - 1)
         elapsed = seconds[later] - seconds[:-1]
-        # Speed is in picture sides a second, so neither frame rate nor resolution shows.
+        # Speed is in picture sides per second, so neither frame rate nor resolution shows.
         full_shift = self.settings.full_speed * min(images.shape[1:3]) * elapsed
         scales = np.divide(1, full_shift, out=np.zeros_like(elapsed), where=elapsed > 0)
         return map(np.multiply, self.shifts(images, later), scales.tolist())

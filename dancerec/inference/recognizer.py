@@ -11,6 +11,7 @@ import numpy as np
 from dancerec import storage
 from dancerec.config.settings import WindowSettings
 from dancerec.corpus.clip import NO_SUCH_FILE
+from dancerec.corpus.folders import sound_beside
 from dancerec.errors import ClipError, DancerecError, UsageError
 from dancerec.features.base import Arrays
 from dancerec.features.extractor import Extraction, Extractor, clips_per_batch
@@ -68,7 +69,9 @@ class Recognizer:
 
         It runs on a GPU if there is one, or on `device`.
         """
-        return cls((os.fspath(location), labels, unsure_below), device=device)
+        name = os.fspath(location)
+        name = name if name == zero_shot.NAME else storage.absolute(name)
+        return cls((name, labels, unsure_below), device=device)
 
     @property
     def classes(self) -> list[str]:
@@ -196,4 +199,4 @@ def source_at(
     if file is None:
         is_folder = storage.is_folder(location)
         raise ClipError("is a folder: use `dancerec label`" if is_folder else NO_SUCH_FILE)
-    return Source(file, start, end)
+    return Source(file, start, end, sound=sound_beside(location))

@@ -169,7 +169,8 @@ Media = Frames | Sound
 def check_limits(*, width: int = 0, height: int = 0, seconds: float = 0) -> None:
     if max(width, height) > MAX_SIDE_PIXELS:
         raise ClipError(
-            f"is {width}x{height}, over the limit of {MAX_SIDE_PIXELS} pixels a side: scale it down"
+            f"is {width}x{height}, over the limit of {MAX_SIDE_PIXELS} pixels per side: "
+            "scale it down"
         )
     if seconds > MAX_HOURS * 3600:
         raise ClipError(

@@ -40,6 +40,7 @@ class Track:
         self.index: int = stream.index
         self.is_video: bool = stream.type == "video"
         self.packets = 0
+        self._shares_stamps = container == "mpeg" and stream.codec_context.name in ("h264", "hevc")
         self._stamped_by_dts = self.is_video and container in _DECODING_ORDER_FORMATS
         # If so, a frame is shown at the time of the packet that pushes it out of the decoder.
         self.in_decoding_order = self._stamped_by_dts
@@ -49,6 +50,7 @@ class Track:
         self.frame_ticks = max(self.ticks(1 / rate), 1) if rate else 1
         self._parts: list[_Part] = []
         self._last_dts: int | None = None
+        self._mended: dict[int, int] = {}  # a packet's byte -> its true time
         self._slots: dict[int, int] = {}  # a packet's own time -> that of its place in the file
 
     def seconds(self, ticks: Any) -> Any:
@@ -144,7 +146,9 @@ class Track:
 def scan(container: Any, streams: Sequence[Any]) -> list[Track]:
     """Reads every packet of `streams` once, and decodes none."""
     tracks = {stream.index: Track(stream) for stream in streams}
-    for packet, byte in _located(container.demux(streams) if streams else (), tracks):
+    for packet, byte in _located(
+        container.demux(streams) if streams else (), tracks, scanning=True
+    ):
         if packet.size:
             tracks[packet.stream_index]._add(packet, byte)
     _join_parts([track for track in tracks.values() if np.isfinite(track.end)])
@@ -152,7 +156,7 @@ def scan(container: Any, streams: Sequence[Any]) -> list[Track]:
 
 
 def _located(
-    packets: Iterable[av.Packet], tracks: dict[int, Track]
+    packets: Iterable[av.Packet], tracks: dict[int, Track], *, scanning: bool = False
 ) -> Iterator[tuple[av.Packet, int]]:
     """Each packet with its time in `pts`, and about where it lies in the file."""
     places = dict.fromkeys(tracks, 0)
@@ -165,7 +169,13 @@ def _located(
         if packet.pos is not None:
             places[track.index] = packet.pos
         if track._stamped_by_dts:
-            packet.pts = next_dts.get(track.index) if packet.dts is None else packet.dts
+            packet.pts = expected = next_dts.get(track.index)
+            if packet.dts is not None:
+                # Where small frames share one time stamp, muxers may give it to a neighbour.
+                is_near = expected and abs(packet.dts - expected) < 1.5 * track.frame_ticks
+                if scanning and expected and is_near and packet.pos and track._shares_stamps:
+                    track._mended[packet.pos] = expected
+                packet.pts = track._mended.get(packet.pos or 0, packet.dts)
             if packet.pts is not None:
                 next_dts[track.index] = packet.pts + track.frame_ticks
         elif packet.pts is None:

@@ -39,7 +39,8 @@ def label(
     settings: Settings,
     sample: int | None = None,
 ) -> dict[str, Any]:
-    clock, top = Stopwatch(), TopK(predictor := open_predictor(*model))
+    clock, predictor = Stopwatch(), open_predictor(*model)
+    top = TopK(predictor)
     with _start(predictor, corpus, out, store, settings, sample) as (job, whole, prefix):
         whole = job.clips_of(whole)
         manifest, stored, stats = job.extract(
@@ -65,7 +66,8 @@ def label_segments(
     step_seconds: float | None = None,
     sample: int | None = None,
 ) -> dict[str, Any]:
-    clock, top = Stopwatch(), TopK(predictor := open_predictor(*model), of_windows=True)
+    clock, predictor = Stopwatch(), open_predictor(*model)
+    top = TopK(predictor, of_windows=True)
     windows = sliding(predictor, window_seconds, step_seconds)
     with _start(predictor, corpus, out, None, settings, sample) as (job, whole, prefix):
         manifest = pilot.choose(whole, (), sample, settings.seed) if sample else whole

@@ -22,7 +22,7 @@ from dancerec.utils.hashing import content_hash
 log = logging.getLogger(__name__)
 
 MODEL = "model/model.json"
-_RECORD, _DRAFTS, _BACKUPS = ".written.json", "work/drafts", "work/replaced"
+_RECORD, _DRAFTS, _BACKUPS = ".written.json", ".dancerec-drafts", "work/replaced"
 _STILL_OPEN = "open"  # in place of the hash of a log that is being written
 _MODEL_FILE = re.compile(r"model/[^/]+-[0-9a-f]{24}\.safetensors")
 
@@ -44,7 +44,7 @@ class OutputFolder:
     @contextmanager
     def open(cls, location: str, inputs: Iterable[str] = ()) -> Iterator[Self]:
         """Refuses if another job has it open. Files among `inputs` are never replaced."""
-        with storage.locked(storage.join(location, ".lock")) as confirm:
+        with storage.locked(storage.join(location, ".dancerec-lock")) as confirm:
             folder = cls(location, inputs, confirm)
             if folder._pending:  # a job was killed as it moved its results into place
                 folder._move_drafts()

@@ -140,12 +140,8 @@ def _report_data(job: Job, models: Sequence[Model], predictions: Predictions) ->
     def thumbnails_of(clips: Manifest) -> list[Arrays | None]:
         sources = {row.key: clips.source(row) for row in clips}
         table = job.cluster.work.table("thumbnail", [1])
-        return list(
-            map(
-                job.cluster.probe("Drawing thumbnails", thumbnail, sources, table)[0].get,
-                clips.keys,
-            )
-        )
+        found, _ = job.cluster.probe("Drawing thumbnails", thumbnail, sources, table)
+        return [found.get(key) for key in clips.keys]
 
     test = predictions.where(predictions.clips.is_tested)
     return report_data(models, test, scores_of, thumbnails_of)
@@ -163,6 +159,5 @@ def _files(
     files |= results.record_files(manifest, job.settings, figures)
     page = render_report(job.folder.location.rpartition("/")[2], files, job.settings.families)
     yield from ((f"model/{name}", data) for name, data in model.files())
-    yield from (
-        results.prediction_files(model, predictions) | {"report.html": page} | files
-    ).items()
+    yield from results.prediction_files(model, predictions).items()
+    yield from ({"report.html": page} | files).items()  # metrics.json comes last

@@ -1,6 +1,5 @@
 """Recognising the results in an OUT from release 0.1.0, which kept no record of what it wrote."""
 
-import json
 from collections.abc import Iterator
 
 from dancerec import storage
@@ -45,15 +44,8 @@ def unrecorded_results(out: str) -> Iterator[str]:
                 yield folder + name
     if b"dancerec report" in read("report.html") and read("report.json"):
         yield "report.html"
-    if model := read("model/model.json"):
-        is_finished = bool(read("report.json") and read("metrics.json"))
-        try:
-            is_whole = "members" in json.loads(model)
-        except ValueError:
-            is_ours = is_finished  # and damaged
-        else:
-            is_ours = is_whole and (
-                is_older("model/model.json", "metrics.json") if is_finished else has_work
-            )
-        if is_ours:
-            yield "model/model.json"
+    has_model = read("model/model.json").startswith(b'{\n  "format": ')
+    if (has_work and has_model) or (
+        read("report.json") and read("metrics.json") and read("model/model.json")
+    ):
+        yield "model/model.json"  # even if it is damaged, or newer than the figures

@@ -71,9 +71,9 @@ def walk(folder: str) -> list[File]:
     return sorted(_backend(folder).walk(folder))
 
 
-def files_in(folders: Iterable[str], suffixes: tuple[str, ...]) -> list[File]:
-    """The files with these extensions that lie directly in `folders`."""
-    return sorted(file for one in folders for file in _backend(one).files_in(one, suffixes))
+def files_starting_with(prefix: str, suffixes: tuple[str, ...]) -> list[File]:
+    """The files of one folder that have these extensions. `prefix` may end with its `/`."""
+    return sorted(_backend(prefix).files_starting_with(prefix, suffixes))
 
 
 def modified_at(location: str) -> float:
@@ -122,7 +122,7 @@ def write_bytes(location: str, data: bytes) -> None:
 
 
 def move(source: str, target: str) -> None:
-    """Replaces `target` in one step. Both are on one disk, or in one bucket."""
+    """Replaces `target`: in one step, if both are on one disk or in one bucket."""
     _backend(source).move(source, target)
 
 

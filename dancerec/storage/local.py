@@ -62,10 +62,11 @@ def _paths_below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
             yield from _paths_below(entry.path, ancestors | {real})
 
 
-def files_in(folder: str, suffixes: tuple[str, ...]) -> Iterable[File]:
+def files_starting_with(prefix: str, suffixes: tuple[str, ...]) -> Iterable[File]:
+    folder, _, start = prefix.rpartition("/")
     with _explained("list", folder):
-        names = [name for name in os.listdir(folder or "/") if name.lower().endswith(suffixes)]
-    return stat_many(f"{folder}/{name}" for name in names).values()
+        names = [name for name in os.listdir(folder or "/") if name.startswith(start)]
+    return stat_many(f"{folder}/{n}" for n in names if n.lower().endswith(suffixes)).values()
 
 
 def modified_at(path: str) -> float:
@@ -100,7 +101,7 @@ def write_bytes(path: str, data: bytes) -> None:
 def move(source: str, target: str) -> None:
     with _explained("write", target):
         Path(target).parent.mkdir(parents=True, exist_ok=True)
-        os.replace(source, target)
+        shutil.move(source, target)
 
 
 @contextmanager

@@ -95,12 +95,12 @@ def _head(url: str) -> Iterator[File]:
     yield _file(url, head["ContentLength"], head["ETag"])
 
 
-def _list(folder: str, **options: str) -> Iterator[File]:
+def _list(prefix: str, **options: str) -> Iterator[File]:
     def page(Bucket: str, Key: str) -> Any:
         return client().list_objects_v2(Bucket=Bucket, Prefix=Key, **options)
 
     while True:
-        listing = _patiently("list", folder.rstrip("/") + "/", page)
+        listing = _patiently("list", prefix, page)
         for entry in listing.get("Contents", []):
             if not entry["Key"].endswith("/"):
                 yield _file(f"s3://{listing['Name']}/{entry['Key']}", entry["Size"], entry["ETag"])
@@ -119,18 +119,18 @@ def stat_many(urls: Iterable[str]) -> dict[str, File]:
         wanted = by_folder[folder]
         if len(wanted) < 10:
             return [file for url in wanted for file in _head(url)]
-        return [file for file in _list(folder, Delimiter="/") if file.location in wanted]
+        return [file for file in _list(f"{folder}/", Delimiter="/") if file.location in wanted]
 
     with ThreadPoolExecutor(THREADS) as pool:
         return {file.location: file for files in pool.map(look, by_folder) for file in files}
 
 
 def walk(folder: str) -> Iterable[File]:
-    return _list(folder)
+    return _list(folder.rstrip("/") + "/")
 
 
-def files_in(folder: str, suffixes: tuple[str, ...]) -> Iterable[File]:
-    return [f for f in _list(folder, Delimiter="/") if f.location.lower().endswith(suffixes)]
+def files_starting_with(prefix: str, suffixes: tuple[str, ...]) -> Iterable[File]:
+    return [f for f in _list(prefix, Delimiter="/") if f.location.lower().endswith(suffixes)]
 
 
 def modified_at(url: str) -> float:

@@ -102,8 +102,8 @@ class Sheet:
             for delimiter in ",;\t|":
                 with suppress(csv.Error):
                     names = _column_names(next(_reader([line], delimiter), []))
-                    # A title such as "Video" may stand above the header, which has more cells.
-                    width = sum(map(bool, names)) if set(keys) & set(names) else 0
+                    # A title such as "Video" may stand alone above the header.
+                    width = min(sum(map(bool, names)), 2) if set(keys) & set(names) else 0
                     if (merit := float("inf") if keys[0] in names else width) > best:
                         self.header, self.delimiter = names, delimiter
                         self._lines_above, best = number, merit

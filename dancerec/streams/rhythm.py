@@ -48,7 +48,7 @@ def _aspects(onsets: Arrays) -> dict[str, np.ndarray]:
 
 
 def find_beats(onsets: Arrays) -> tuple[float, np.ndarray]:
-    """The tempo in beats a minute, and the beats' columns."""
+    """The tempo in beats per minute, and the beats' columns."""
     envelope = onsets["strength"].astype(np.float32).mean(axis=0)
     timing = {"onset_envelope": envelope, "sr": SAMPLE_RATE, "hop_length": HOP}
     tempo = float(librosa.feature.tempo(**timing, start_bpm=110)[0])
