@@ -50,7 +50,7 @@ class Track:
         self.frame_ticks = max(self.ticks(1 / rate), 1) if rate else 1
         self._parts: list[_Part] = []
         self._last_dts: int | None = None
-        self._mended: dict[int, int] = {}  # a packet's byte -> its true time
+        self._mended: dict[tuple[int, int], int] = {}  # a packet's stamp and size -> its time
         self._slots: dict[int, int] = {}  # a packet's own time -> that of its place in the file
 
     def seconds(self, ticks: Any) -> Any:
@@ -173,9 +173,9 @@ def _located(
             if packet.dts is not None:
                 # Where small frames share one time stamp, muxers may give it to a neighbour.
                 is_near = expected and abs(packet.dts - expected) < 1.5 * track.frame_ticks
-                if scanning and expected and is_near and packet.pos and track._shares_stamps:
-                    track._mended[packet.pos] = expected
-                packet.pts = track._mended.get(packet.pos or 0, packet.dts)
+                if scanning and expected and is_near and track._shares_stamps:
+                    track._mended[packet.dts, packet.size] = expected
+                packet.pts = track._mended.get((packet.dts, packet.size), packet.dts)
             if packet.pts is not None:
                 next_dts[track.index] = packet.pts + track.frame_ticks
         elif packet.pts is None:
