@@ -1,11 +1,13 @@
 """Telling a broken download from a whole file, in words that a person can act on."""
 
 import io
+import re
 import struct
 from typing import BinaryIO
 
 AGAIN = "download or copy it again"
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+_MP3_HEADER_BYTES = 36  # at most, before the word Xing
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
@@ -30,6 +32,14 @@ def is_cut_short(file: BinaryIO) -> bool:
         if head[packet_bytes - 188 :: packet_bytes][:3] == b"GGG":
             return size % packet_bytes != 0
     return False
+
+
+def has_all_mp3_bytes(file: BinaryIO, first_byte: int) -> bool:
+    """By the header before its first sound. If so, any sound that it lacks is damage within it."""
+    start = file.seek(max(first_byte - 2048, 0))
+    header = re.search(rb"(?:Xing|Info)\0\0\0[\3\7\13\17].{4}(.{4})", file.read(2048), re.S)
+    promised = header and start + header.start() - _MP3_HEADER_BYTES + int.from_bytes(header[1])
+    return bool(promised and file.seek(0, io.SEEK_END) >= promised)
 
 
 def _end_of_boxes(file: BinaryIO, size: int) -> int:

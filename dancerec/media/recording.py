@@ -165,6 +165,8 @@ class Recording(MediaReader):
             and "mp4" not in self._format  # may hold its last frame; its boxes tell
             and not is_streamed
         )
+        if is_short and self._format == "mp3" and tracks:
+            is_short = not damage.has_all_mp3_bytes(self._open_file(), tracks[0].first_byte)
         if is_short or "ended prematurely" in complaints or damage.is_cut_short(self._open_file()):
             end -= min([end, *(track.start for track in tracks)]) * is_streamed
             of_promised = f" of {promised:.1f} s" * (promised > end + 0.1 and not is_streamed)

@@ -83,6 +83,10 @@ class Track:
         return self.seconds(max((part.end + part.offset for part in self._parts), default=-np.inf))
 
     @property
+    def first_byte(self) -> int:
+        return self._parts[0].first_byte if self._parts else 0
+
+    @property
     def last_byte(self) -> int:
         return self._parts[-1].last_byte if self._parts else 0
 
