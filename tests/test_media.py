@@ -363,11 +363,12 @@ def test_a_truncated_file_never_passes_as_whole(name, decoder, tmp_path):
 
 @pytest.mark.parametrize("name", ["index-last.mp4", "matroska.mkv", "broadcast.ts", "sound.mp3"])
 def test_a_hole_in_the_middle_is_no_truncation(name, decoder, tmp_path):
-    data = bytearray(files.write(tmp_path / name, **TRUNCATED[name]).read_bytes())
+    path = files.write(tmp_path / name, seconds=20, rate=5, options={"g": "5"}, **TRUNCATED[name])
+    data = bytearray(path.read_bytes())
     first, length = len(data) * 45 // 100, len(data) // 30
     data[first : first + length] = bytes(length)
     (tmp_path / name).write_bytes(data)
-    assert decoder.contents(files.source(tmp_path / name)).seconds > 3.7
+    assert decoder.contents(files.source(path)).seconds > 19
 
 
 @pytest.mark.parametrize(

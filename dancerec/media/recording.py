@@ -157,6 +157,8 @@ class Recording(MediaReader):
         promised = (container.duration or 0) / av.time_base
         end = max([0, *(track.end for track in tracks)])
         slack = 0.02 if self._format in ("flac", "mp3") else 0.5  # those count samples
+        if self._format.startswith("matroska"):  # damage costs it a cluster, and a cut is reported
+            slack = float(np.clip(promised / 20, slack, 6))
         is_streamed = self._format in STREAMING_FORMATS  # they promise no length
         is_short = (
             end < promised - slack
