@@ -182,7 +182,7 @@ def test_a_table_under_another_name_gives_class_folders_their_groups(tmp_path):
         ("tango", f"{tmp_path}/tango/c"),
     ]
     shutil.copy(tmp_path / "songs.csv", tmp_path / "songs-old.csv")
-    with pytest.raises(DancerecError, match=r"songs-old.csv and .*songs.csv each describe"):
+    with pytest.raises(DancerecError, match=r"songs-old\.csv, .*songs\.csv each describe"):
         read(tmp_path)
 
 

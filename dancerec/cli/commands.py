@@ -153,7 +153,7 @@ def preview(
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Draw the frames, motion, skeletons and beats that a model sees."""
+    """Draw what a model sees of a clip."""
     options = api.Options(preset=preset, config=config, settings=assignments)
     with _naming(video):
         api.preview(video, out=out, start_seconds=start, overwrite=overwrite, **options)

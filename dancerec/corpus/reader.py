@@ -111,7 +111,7 @@ def _own_tables(found: Sequence[ClipTable], media: Sequence[File]) -> list[ClipT
     own = [table for table in found if table.describes(names)]
     if len(own) > 1:
         raise DancerecError(
-            f"{' and '.join(table.page.place for table in own)} each describe the clips. "
+            f"{first_few(table.page.place for table in own)} each describe the clips. "
             "Give the right one as the corpus, or rename it to clips.csv."
         )
     return own
