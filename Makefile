@@ -23,7 +23,7 @@ demo: install
 	$(BIN)/dancerec demo --out runs/demo
 
 test: test-weights
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

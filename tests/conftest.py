@@ -26,6 +26,18 @@ settings.load_profile("quick")
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
 os.environ.update(servers.AWS_ENVIRONMENT, RAY_ADDRESS="local")
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or the other test process starves them)
+
+STARTS_RAY = ("test_api", "test_capacity", "test_released", "test_run")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of two test processes, one runs the shared cluster and one the jobs that start their own."""
+    for item in items:
+        own = item.path.stem in STARTS_RAY
+        name = "own" if own else "shared" if "ray_cluster" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(name))
 
 
 @pytest.fixture(scope="session")

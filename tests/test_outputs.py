@@ -28,7 +28,7 @@ SECOND = dict.fromkeys(FIRST, b"2")
 
 @pytest.fixture(params=["local", "s3"])
 def out(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.5)
     return f"{tmp_path}/out" if request.param == "local" else request.getfixturevalue("s3")
 
 

@@ -21,7 +21,9 @@ PARTS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a subfolder a class, with a dozen MP4s in all")
+    parser.add_argument(
+        "corpus", type=Path, help="one subfolder per class, with a dozen MP4s in all"
+    )
     parser.add_argument("--video2dataset", metavar="PYTHON", help="of its own environment")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
