@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+import pyarrow.compute as pc
 from scipy.cluster.hierarchy import DisjointSet
 
 from dancerec.corpus.clip import Clip
@@ -18,8 +19,14 @@ log = logging.getLogger(__name__)
 def merge_groups(manifest: Manifest) -> Manifest:
     """Joins the groups of copies, and of overlapping stretches of one recording."""
     usable = manifest.usable
-    rows = list(usable)
-    footage = [digest or row.path for digest, row in zip(usable["digest"], rows, strict=True)]
+    contents = pc.coalesce(usable.table["digest"], usable.table["path"])
+    counts = pc.value_counts(contents)
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    is_repeated = pc.is_in(contents, repeated)  # only these can share footage
+    rows, footage = (
+        list(usable.where(is_repeated.to_numpy())),
+        contents.filter(is_repeated).to_pylist(),
+    )
     first: dict[object, Row] = {}
     disputed = [
         f"{other.path} ({other.label}) = {row.path} ({row.label})"
@@ -29,12 +36,17 @@ def merge_groups(manifest: Manifest) -> Manifest:
     ]
     if disputed:
         log.warning("Identical files have different labels: %s", first_few(disputed))
-    names = joined_groups(rows, footage)
+    names = joined_groups(rows, footage, usable["group"])
     return manifest.with_columns(group=[names.get(group, group) for group in manifest["group"]])
 
 
-def joined_groups(clips: Sequence[Clip | Row], footage: Iterable[str]) -> dict[str, str]:
-    """The new name of each group that is joined. `footage` is the same for copies of a file."""
+def joined_groups(
+    clips: Sequence[Clip | Row], footage: Iterable[str], groups: Iterable[str] = ()
+) -> dict[str, str]:
+    """The new name of each group that is joined.
+
+    `footage` is the same for copies of a file. `groups` that differ only in case are joined too.
+    """
     joined = DisjointSet()
     spellings: dict[str, str] = {}
     recordings: dict[str, list[Clip | Row]] = defaultdict(list)
@@ -45,8 +57,9 @@ def joined_groups(clips: Sequence[Clip | Row], footage: Iterable[str]) -> dict[s
             joined.add(b)
             joined.merge(a, b)
 
+    for group in groups:
+        join(group, spellings.setdefault(group.casefold(), group))
     for clip, content in zip(clips, footage, strict=True):
-        join(clip.group, spellings.setdefault(clip.group.casefold(), clip.group))
         recordings[content].append(clip)
     for stretches in recordings.values():
         has_copies = any(clip.path != stretches[0].path for clip in stretches)

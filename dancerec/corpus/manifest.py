@@ -145,8 +145,9 @@ class Manifest:
     def with_columns(self, **columns: Any) -> Self:
         table = self.table
         for name, values in columns.items():
-            array = pa.array(values, _SCHEMA.field(name).type, from_pandas=True)
-            table = table.set_column(_SCHEMA.get_field_index(name), name, array)
+            if not isinstance(values, pa.ChunkedArray):
+                values = pa.array(values, _SCHEMA.field(name).type, from_pandas=True)
+            table = table.set_column(_SCHEMA.get_field_index(name), name, values)
         return replace(self, table=table)
 
     def with_failures(self, reasons: Mapping[str, str]) -> Self:

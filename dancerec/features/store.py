@@ -221,6 +221,10 @@ class StoredClips:
         """A hash of each clip's file, or None if the clip was never extracted."""
         return self._clips["digest"].to_pylist()
 
+    def digests_of(self, keys: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Null for a key that is not among these clips."""
+        return self._clips["digest"].take(pc.index_in(keys, self._clips["key"]))
+
     def lacking(self) -> dict[str, tuple[str, ...]]:
         """By key, the features that are still to be extracted."""
         names = list(self._places)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress, islice
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dancerec import storage
 from dancerec.config.settings import Settings, WindowSettings
@@ -162,11 +164,12 @@ class Job:
             manifest = pilot.choose(manifest, lacking, sample, self.settings.seed)
         stored, stats = self.cluster.extract(title, manifest.usable, features, into)
         has_input = np.any([stored.has_input([name]) for name in tables], axis=0)
-        unusable = [*compress(stored.keys, ~has_input), *stored.lacking()]
+        unusable = [*stored.take(np.flatnonzero(~has_input)).keys, *stored.lacking()]
         reasons = dict.fromkeys(unusable, no_input(self.settings)) | stats.failures
-        digests, keys = dict(zip(stored.keys, stored.digests, strict=True)), manifest.keys
+        keys = manifest.table["key"]
         manifest = manifest.with_failures(reasons).with_columns(
-            digest=[digests.get(key) for key in keys], extracted=[key in stats.keys for key in keys]
+            digest=stored.digests_of(keys),
+            extracted=pc.is_in(keys, pa.array(list(stats.keys), pa.string())),
         )
         return manifest, stored.of(manifest.usable.keys) if reasons else stored, stats
 
