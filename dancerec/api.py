@@ -20,7 +20,7 @@ from dancerec.storage.spreadsheet import Page
 from dancerec.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from dancerec.inference.recognizer import Recognizer
+    from dancerec.inference.recognizer import ModelChoice, Recognizer
     from dancerec.inference.timeline import Segment
     from dancerec.pipeline.check import CorpusCheck
 
@@ -102,13 +102,7 @@ def label(
         raise UsageError("--segments keeps no features, so it takes no --store.")
     if not segments and (window_seconds, step_seconds) != (None, None):
         raise UsageError("--window and --step go with --segments.")
-    own = (os.fspath(model), None, None) if isinstance(model, str | os.PathLike) else model.choice
-    choice = (
-        own[0],
-        own[1] if labels is None else labels,
-        own[2] if unsure_below is None else unsure_below,
-    )
-    more: dict[str, Any] = {"model": choice, "sample": sample}
+    more: dict[str, Any] = {"model": _choice(model, labels, unsure_below), "sample": sample}
     if segments:
         more |= {"window_seconds": window_seconds, "step_seconds": step_seconds}
         return _result(_job("label:label_segments", corpus, out, options, **more), out)
@@ -155,8 +149,9 @@ def timeline(
     from dancerec.evaluation.report import player
     from dancerec.inference.recognizer import Recognizer
 
-    if not isinstance(model, Recognizer):
-        model = Recognizer.load(model, labels=labels, unsure_below=unsure_below)
+    if not isinstance(model, Recognizer) or labels is not None or unsure_below is not None:
+        name, labels, unsure_below = _choice(model, labels, unsure_below)
+        model = Recognizer.load(name, labels=labels, unsure_below=unsure_below)
     seconds, segments = model.duration(video), []
     with Progress("Watching", round(seconds), "seconds") as progress:
         for segment in model.timeline(
@@ -226,6 +221,18 @@ def _changes(options: Options) -> dict[str, Any]:
     }
     changes = {key: value for layer in layers for key, value in flatten(layer)}
     return changes | {key: value for key, value in named.items() if value is not None}
+
+
+def _choice(
+    model: "Location | Recognizer", labels: Sequence[str] | None, unsure_below: float | None
+) -> "ModelChoice":
+    """What the call gives wins over what a `Recognizer` was loaded with."""
+    own = (os.fspath(model), None, None) if isinstance(model, str | os.PathLike) else model.choice
+    return (
+        own[0],
+        own[1] if labels is None else labels,
+        own[2] if unsure_below is None else unsure_below,
+    )
 
 
 def _job(function: str, corpus: Any, out: Location, options: Options, **more: Any) -> Any:

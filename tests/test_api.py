@@ -62,6 +62,9 @@ def test_it_trains_off_the_main_thread_on_the_callers_ray_and_leaves_all_else_al
     assert capfd.readouterr().out == ""
     assert result.metrics == json.loads((tmp_path / "out/metrics.json").read_text())
     assert result.model.predict(videos[0]).label == "wave"
+    for model in (result.out, result.model):  # a loaded model heeds the call's options too
+        with pytest.raises(dancerec.DancerecError, match="Labels go with zero-shot"):
+            dancerec.timeline(model, videos[0], labels=["salsa", "tango"])
 
 
 def test_a_stream_from_another_package_and_a_users_backbone_train(videos, tmp_path, monkeypatch):
