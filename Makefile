@@ -17,7 +17,7 @@ weights: install
 	$(BIN)/dancerec weights
 
 test-weights: weights
-	$(BIN)/dancerec weights --streams dinov2,whisper
+	$(BIN)/dancerec weights --streams dinov2
 
 demo: install
 	$(BIN)/dancerec demo --out runs/demo

@@ -67,7 +67,7 @@ def s3(s3_server):
 def random_gpu_weights(tmp_path_factory):
     """A weights folder with the real small models, and random ones for RAFT and Keypoint R-CNN."""
     folder = tmp_path_factory.mktemp("weights")
-    for one in training_weights(Settings(streams=(*Settings().streams, "dinov2", "whisper"))):
+    for one in training_weights(Settings(streams=(*Settings().streams, "dinov2"))):
         (folder / one.name).symlink_to(one.fetch())
     write_raft_and_rcnn(folder)
     with pytest.MonkeyPatch.context() as patch:

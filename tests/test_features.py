@@ -6,7 +6,8 @@ from ai_edge_litert.interpreter import Interpreter
 from dancerec.config.job_files import load_settings
 from dancerec.config.settings import Settings
 from dancerec.errors import ClipError, DancerecError
-from dancerec.features import make_features
+from dancerec.features import make_features, weights
+from dancerec.features.backbones import BACKBONES
 from dancerec.features.extractor import Extractor
 from dancerec.features.flow import colour
 from dancerec.features.frames import decompress
@@ -17,6 +18,7 @@ from dancerec.features.store import Store, Writer
 from dancerec.streams import features_for
 from tests import files
 
+OWN_WEIGHTS = weights.folder()  # before a fixture puts random ones in its place
 TEXTURE = cv2.resize(np.random.default_rng(0).integers(0, 255, (27, 120, 3), "u1"), (480, 108))
 
 
@@ -116,6 +118,19 @@ def test_a_users_video_model_is_fed_at_its_own_size_and_length(tmp_path):
     features = features_for(Settings(streams="mine", backbones=mine))
     arrays = extract_with(files.write(tmp_path / "clip.mp4"), features)["mine"]
     assert (arrays["vectors"].shape, arrays["seconds"].shape) == ((2, 8, 24), (2, 4))
+
+
+def test_the_real_vjepa2_knows_a_copy_from_another_dance(data, monkeypatch):
+    monkeypatch.setenv("DANCEREC_WEIGHTS", str(OWN_WEIGHTS))
+    small = BACKBONES["vjepa2"].model_copy(update={"size": 128, "frames": 4, "max_views": 1})
+    features = features_for(Settings(streams="vjepa2", backbones={"vjepa2": small}))
+    if not (OWN_WEIGHTS / features["vjepa2"].weights[0].name).exists():
+        pytest.skip("`dancerec weights --streams vjepa2` has not fetched its 1.3 GB")
+    names = "same-clip/clean.mp4", "same-clip/browser-recording.webm", "in-the-wild/salsa.mp4"
+    own, copy, other = (extract_with(data / name, features)["vjepa2"]["vectors"] for name in names)
+    assert own.shape == (1, 8, 1024)
+    gaps = [np.linalg.norm((own - one).mean(axis=1, dtype=float)) for one in (copy, other)]
+    assert gaps[1] > 2 * gaps[0]
 
 
 def test_three_real_dancers_are_found_upright_and_apart(data):

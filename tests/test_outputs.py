@@ -1,5 +1,6 @@
 """OUT: nobody's file is lost, results change together, and one job has it at a time."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -238,7 +239,9 @@ def test_a_killed_command_takes_its_job_with_it(finished, tmp_path):
     with subprocess.Popen([sys.executable, "-m", "dancerec", *command]) as job:
         wait_until(lambda: (tmp_path / "work/format.json").exists())
         started = psutil.Process(job.pid).children(recursive=True)
+        groups = {os.getpgid(one.pid) for one in started}
         job.kill()
+    assert len(groups) == 1  # a worker in another would live on, if it had only just started
     alive = psutil.wait_procs(started, timeout=15)[1]
     assert [one.cmdline() for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
     commit(str(tmp_path), FIRST)

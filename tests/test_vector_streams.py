@@ -53,6 +53,25 @@ def test_rhythm_tells_metres_at_one_tempo_and_finds_applause_strange(tmp_path):
     assert np.isfinite(score([heard(np.ones(10)), heard(np.ones(50_000))]).logits).all()
 
 
+def test_rhythm_knows_a_metre_at_a_tempo_that_it_has_only_heard_from_another(tmp_path):
+    labels, names = np.arange(12) % 2, ["waltz", "swing"]
+    clips = [tune(names[label], seed, (0.5, 0.46)[label]) for seed, label in enumerate(labels)]
+    _, score = fitted(Rhythm(SETTINGS), stored_examples(tmp_path, clips, labels), 2)
+    swapped = [tune("waltz", 20, 0.46), tune("swing", 21, 0.5)]
+    assert score(swapped).logits.argmax(axis=1).tolist() == [0, 1]
+
+
+def test_rhythm_hears_the_treble_and_knows_when_it_was_cut_off():
+    rng = np.random.default_rng(0)
+    march = demo.play("march", 0.5, rng, seconds=8)
+    spectrum = np.fft.rfft(march)
+    spectrum[3700 * 8 :] = 0
+    whole, cut = (Rhythm(SETTINGS).describe(heard(one)) for one in (march, np.fft.irfft(spectrum)))
+    assert np.isfinite(whole[-1]).all()
+    assert np.isnan(cut[-1]).all()
+    np.testing.assert_allclose(np.concatenate(cut[1:-1]), np.concatenate(whole[1:-1]), atol=0.1)
+
+
 @pytest.fixture(scope="module")
 def couple(data):
     return extract(data / "bachata/basic/basic.mp4", ["tracks"], "tracks.max_seconds=4")["tracks"]

@@ -22,15 +22,21 @@ _CALIBRATED_LOGITS = 1_000_000
 
 
 def fit_kernel_ridge(
-    vectors: np.ndarray, labels: np.ndarray, folds: Sequence[Fold], classes: int, seed: int
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    folds: Sequence[Fold],
+    classes: int,
+    seed: int,
+    copies: int = 1,
 ) -> Arrays:
+    """Each clip has `copies` rows: its own, and then any augmented ones."""
     chosen = stratified_sample(labels, LANDMARKS, seed)
     landmarks = vectors[chosen].astype(np.float32)
     distances = euclidean_distances(vectors.astype(np.float32), landmarks, squared=True)
     typical = max(float(np.median(distances[chosen])), 1e-9)
     # Every class weighs the same, and the fusion adds how common each is.
     weights = 1 / np.bincount(labels)[labels]
-    weights /= weights.mean()
+    weights /= weights.mean() * copies
     best = None
     for width in _WIDTHS:
         gamma = width / typical
@@ -44,7 +50,7 @@ def fit_kernel_ridge(
         "landmarks": landmarks,
         "gamma": np.array([best[1]]),
         "coefficients": best[2],
-        HELD_OUT: best[3].astype(np.float32),
+        HELD_OUT: best[3][::copies].astype(np.float32),
     }
 
 

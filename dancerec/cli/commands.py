@@ -91,7 +91,9 @@ def report(
 
 def predict(
     model: o.Model,
-    files: Annotated[list[str], Argument(metavar="VIDEO...", help="Video or sound files.")],
+    files: Annotated[
+        list[str], Argument(metavar="VIDEO...", help="Video, sound or skeleton files.")
+    ],
     labels: o.Labels = None,
     unsure_below: o.UnsureBelow = None,
     as_json: o.Json = False,

@@ -144,7 +144,10 @@ def corpus(found: Any) -> None:
             f"{statistics.median(seconds):.1f} s at the median and {duration(sum(seconds))} in all."
         )
     _some("Without sound", [clip["path"] for clip in opened if not clip["has_audio"]])
-    _some("Without picture", [clip["path"] for clip in opened if not clip["width"]])
+    _some(
+        "Without picture",
+        [clip["path"] for clip in opened if not (clip["width"] or clip.get("has_joints"))],
+    )
     _some("Missing", found.missing)
     broken = (clip for clip in found.clips if "error" in clip and clip["path"] not in missing)
     _some("Broken", [f"{clip['path']} {clip['error']}" for clip in broken])

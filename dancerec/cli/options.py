@@ -14,21 +14,23 @@ Corpus = Annotated[
 Model = Annotated[
     str, Argument(metavar="MODEL", help="The folder OUT/model that `run` wrote, or zero-shot.")
 ]
-Video = Annotated[str, Argument(metavar="VIDEO", help="A video or sound file.")]
+Video = Annotated[str, Argument(metavar="VIDEO", help="A video, sound or skeleton file.")]
 Out = Annotated[str, Option("--out", metavar="OUT", help="The folder for the results.")]
 Store = Annotated[
     str | None,
     Option("--store", metavar="STORE", help="The folder for features. Default: OUT/features."),
 ]
 Preset = Annotated[
-    str | None, Option(metavar="NAME", help="The settings to start from: default, small or paper.")
+    str | None,
+    Option(metavar="NAME", help="The settings to start from: default, quick, small or paper."),
 ]
 Config = Annotated[str | None, Option(metavar="FILE.yaml", help="A job file: settings in YAML.")]
 Streams = Annotated[
     str | None,
     Option(
         metavar="a,b",
-        help="Which classifiers to combine. Default: vision,audio,rhythm,kinematics,xclip.",
+        help="Which classifiers to combine. "
+        "Default: vision,audio,rhythm,whisper,kinematics,movement,xclip.",
     ),
 ]
 Set = Annotated[

@@ -4,13 +4,21 @@ from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    "quick": {"streams": ["rhythm", "whisper", "kinematics", "movement", "xclip"]},
     "small": {
         "streams": ["vision", "audio", "rhythm"],
         "chunks": {"count": 1},
         "frames": {"size": 96},
         "flow": {"size": 96},
         "pose": {"size": 240, "detector_size": 224, "people": 2},
-        "vision": {"size": 75, "motion_size": 75, "epochs": 2, "min_steps": 30, "batch_size": 8},
+        "vision": {
+            "size": 75,
+            "motion_size": 75,
+            "epochs": 2,
+            "min_steps": 30,
+            "batch_size": 8,
+            "with_frozen": False,
+        },
         "audio": {"seconds": 3.0, "crop_seconds": 1.5, "epochs": 10, "min_steps": 50},
     },
     "paper": {
@@ -33,6 +41,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "balance": 0.0,
             "tower_dropout": 0.0,
             "freeze_batch_norm": False,
+            "with_frozen": False,
         },
         "mel": {"max_seconds": 8.0},
         "audio": {

@@ -92,6 +92,7 @@ class CorpusSettings(Section):
     classes: Names = ()
     rename: dict[str, str] = {}
     published_images: bool = False
+    openpose_rate: Annotated[float, Field(ge=1, le=2000)] | None = None
 
 
 class WindowSettings(Section):
@@ -132,6 +133,7 @@ class PoseSettings(Section):
     size: Pixels = 360
     detector_size: Pixels = 320
     people: Annotated[int, Field(ge=1, le=32)] = 3
+    keep_apart: Annotated[bool, Added(was=False)] = True
 
 
 class SoundSettings(Section):
@@ -143,11 +145,13 @@ class TrackSettings(Section):
     max_seconds: Annotated[float, Field(ge=1, le=120)] = 16.0
     rate: Annotated[float, Field(ge=5, le=30)] = 10.0
     people: Annotated[int, Field(ge=1, le=32)] = 2
+    method: Annotated[Literal["blazepose", "keypoint_rcnn"], Added(was="blazepose")] = "blazepose"
 
 
 class EmbeddingSettings(Section):
     rate: Annotated[float, Field(gt=0, le=30)] = 4.0
     max_views: Annotated[int, Field(ge=1, le=32)] = 3
+    framing: Annotated[Literal["dancers", "centre"], Added(was="centre")] = "dancers"
 
 
 class BackboneSettings(Section):
@@ -160,6 +164,7 @@ class BackboneSettings(Section):
     size: Annotated[int, Field(ge=16, le=1080)] | None = None
     frames: Annotated[int, Field(ge=1, le=64)] | None = None
     max_views: Annotated[int, Field(ge=1, le=32)] = 3
+    highest_hz: Annotated[int, Field(ge=1000)] | None = None
 
 
 class TrajectorySettings(Section):
@@ -193,6 +198,7 @@ class VisionSettings(TrainingSettings):
     tower_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     tune_from: Layer = "Mixed_5d"
     freeze_batch_norm: bool = True
+    with_frozen: Annotated[bool, Added(was=False)] = True
 
 
 class AudioSettings(TrainingSettings):
@@ -257,7 +263,9 @@ class Settings(Section):
         "vision",
         "audio",
         "rhythm",
+        "whisper",
         "kinematics",
+        "movement",
         "xclip",
     )
     cross_validate: Annotated[int, Field(ge=2, le=100)] | None = None

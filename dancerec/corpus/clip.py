@@ -44,7 +44,9 @@ class Clip:
 
 def name_of(path: str) -> str:
     """The path without its extension, and without a downloader's format number such as `.f137`."""
-    return re.sub(r"\.f(\d{2,4}|(hls|dash)-[^./]+)(-\w+)?$", "", posixpath.splitext(path)[0])
+    stem, suffix = posixpath.splitext(path)
+    is_extension = re.fullmatch(r"\.(?!\d+$)\w{1,5}", suffix)  # a folder may be named take.2
+    return re.sub(r"\.f(\d{2,4}|(hls|dash)-[^./]+)(-\w+)?$", "", stem if is_extension else path)
 
 
 def _origin(path: str) -> str:

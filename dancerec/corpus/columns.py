@@ -15,9 +15,10 @@ NAMES = {
     "start": ("from", "begin"),
     "end": ("stop", "to", "until"),
     "duration": (),
+    "sound": (),
 }
 _ENDINGS = {"path": "name|path|file", "label": "name|id", "group": "name|id", "start": "time"}
-_ENDINGS["end"] = _ENDINGS["start"]
+_ENDINGS |= {"end": _ENDINGS["start"], "sound": "path|file"}
 PATH_NAMES = (
     "path",
     *NAMES["path"],

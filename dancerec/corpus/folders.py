@@ -11,6 +11,8 @@ from typing import NamedTuple
 from dancerec import storage
 from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of
 from dancerec.errors import DancerecError, StorageError, first_few
+from dancerec.media import skeletons
+from dancerec.media.skeletons import openpose
 from dancerec.storage import File
 
 log = logging.getLogger(__name__)
@@ -53,7 +55,7 @@ def is_sound(location: str) -> bool:
 
 
 def is_media(location: str) -> bool:
-    return location.lower().endswith(VIDEO_SUFFIXES + SOUND_SUFFIXES)
+    return location.lower().endswith(VIDEO_SUFFIXES + SOUND_SUFFIXES + skeletons.SUFFIXES)
 
 
 def sounds_at(prefix: str) -> list[File]:
@@ -79,7 +81,8 @@ def list_folder(root: str) -> Listing:
     if not files and not storage.is_folder(root):
         raise DancerecError(f"There is nothing at {root}.")
     outs = [f.location[: -len(_OUT_MARKER)] for f in files if f.location.endswith(_OUT_MARKER)]
-    listing = Listing([], [], defaultdict(list))
+    takes = openpose.folders_among(f for f in files if not is_clutter(root, f.location))
+    listing = Listing(list(takes.values()), [], defaultdict(list))
     for file in files:
         location = file.location
         out = next((out for out in outs if location.startswith(f"{out}/")), None)
@@ -91,11 +94,14 @@ def list_folder(root: str) -> Listing:
             listing.unused["empty folders"].append(location)
         elif is_media(location):
             listing.media.append(file)
+        elif location.lower().endswith(".json") and location.rpartition("/")[0] in takes:
+            pass
         elif location.lower().endswith(_LIST_SUFFIXES) and len(_parts(root, location)) == 1:
             listing.lists.append(location)
         else:
             kind = posixpath.splitext(location)[1].lower()[:10] or "no extension"
-            listing.unused[f"not video or sound ({kind})"].append(location)
+            listing.unused[f"not video, sound or skeletons ({kind})"].append(location)
+    listing.media.sort()
     return listing
 
 

@@ -16,6 +16,7 @@ from dancerec.corpus.manifest import Manifest
 from dancerec.corpus.same_name import choose_files
 from dancerec.corpus.tables import ClipTable
 from dancerec.errors import DancerecError, first_few, suggest
+from dancerec.media.skeletons import openpose
 from dancerec.storage import File, spreadsheet
 from dancerec.storage.spreadsheet import Page
 
@@ -41,6 +42,9 @@ def read_corpus(corpus: Corpus, settings: CorpusSettings, *, open_media: bool = 
             "folder with one subfolder of videos per class, or a table with the columns path and "
             "label."
         )
+    for clip in clips if settings.openpose_rate else ():
+        if clip.source and clip.source.file and openpose.is_folder(clip.source.file):
+            clip.source = replace(clip.source, frame_rate=settings.openpose_rate)
     _settle_labels(clips, settings.rename)
     clips = _merge_repeats(clips)
     clips = _choose_classes(clips, settings.classes) if settings.classes else clips

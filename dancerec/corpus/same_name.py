@@ -66,12 +66,13 @@ def _choose(
         if file not in read:
             return not is_sound(file.location), file.size
         one = read[file]
-        return one.width > 0, not _is_gif(file), one.has_audio, one.width * one.height, file.size
+        kind = one.width > 0, one.has_joints, not _is_gif(file), one.has_audio
+        return kind, one.width * one.height, file.size
 
     best, *rest = sorted(read or files, key=merit, reverse=True)
     if not read:
         return [ClipFiles(best, next((file for file in rest if is_sound(file.location)), None))]
-    sounds = [file for file in rest if not read[file].width and not read[best].has_audio]
+    sounds = [f for f in rest if not (read[f].width or read[f].has_joints or read[best].has_audio)]
     clips = [ClipFiles(best, sounds[0] if sounds else None)]
     for file in () if one_each else (f for f in rest if f not in sounds and not _is_gif(f)):
         gaps = (abs(read[file].seconds - read[clip.file].seconds) for clip in clips)

@@ -1,4 +1,4 @@
-"""A corpus as a table with `path`, and optionally `label`, `group`, `split`, `start`, `end`."""
+"""A corpus as a table with `path`, and optionally `label`, `group`, `split`, times and `sound`."""
 
 import logging
 import posixpath
@@ -15,6 +15,7 @@ from dancerec.corpus import columns, folders
 from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of, tidy
 from dancerec.corpus.same_name import report_pairs
 from dancerec.errors import DancerecError, first_few
+from dancerec.media.skeletons import openpose
 from dancerec.storage import File
 from dancerec.storage.spreadsheet import Page, Sheet
 
@@ -27,6 +28,7 @@ _THOUSANDS = re.compile(r"(?P<whole>\d{1,2}(?:[\s']\d{3}|[.,]\d{3}(?=[.,])))(?P<
 class _Row(NamedTuple):
     clip: Clip
     end_cell: str | None
+    sound: str | None  # its location
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class ClipTable:
         sheet, folder = self.sheet, videos or self.page.location.rpartition("/")[0] or "/"
         names = columns.find_columns(sheet.header, sheet.location)
         self._report(names)
-        groups, unnamed = [], False
+        groups, unnamed, not_sounds = [], False, []
         for line, cells in sheet:
             unnamed |= bool(cells.get(""))
             row = {column: cells.get(name, "") for column, name in names.items()}
@@ -70,7 +72,19 @@ class ClipTable:
                 groups.append((line, group))
             column = names.get("end" if row.get("end") else "duration")
             cell = f"{sheet.location}, line {line}, column {column}" if end else None
-            yield _Row(Clip(path, row.get("label"), group, split, start, end), cell)
+            if (sound := row.get("sound", "")) and not folders.is_media(sound):
+                not_sounds.append(line)
+            heard = (
+                storage.resolve(folder, sound.replace("\\", "/"))
+                if folders.is_media(sound)
+                else None
+            )
+            yield _Row(Clip(path, row.get("label"), group, split, start, end), cell, heard)
+        if not_sounds:
+            lines = first_few(not_sounds)
+            log.warning(
+                "%s: not using the sound on line %s: it names no file", sheet.location, lines
+            )
         if unnamed:
             log.warning("%s: not using a column without a name", sheet.location)
         self._check_groups(groups, names.get("group"))
@@ -131,7 +145,9 @@ def read(
     files = _find({row.clip.path for row in rows})
     if media:
         rows, files = _find_in_class_folders(rows, files, media)
-    pictures = {path for path in files if not folders.is_sound(path)}
+    named = _find({row.sound for row in rows if row.sound})
+    pictures = {row.clip.path for row in rows if not row.sound} & files.keys()
+    pictures = {path for path in pictures if not folders.is_sound(path)}
     if media is None:
         parents = sorted({path.rpartition("/")[0] for path in pictures})
         media = [file for parent in parents for file in folders.sounds_at(f"{parent}/")]
@@ -140,8 +156,11 @@ def read(
     report_pairs(sorted(file.location for file in beside.values()))
     heard = {_footage(beside[r.clip.path].location, r.clip) for r in rows if r.clip.path in beside}
     clips, footers = [], []
-    for clip, end_cell in rows:
-        if clip.path in files:
+    for clip, end_cell, sound in rows:
+        if clip.path in files and sound:
+            own = named.get(sound) or File(sound, 0, "")  # if it is missing, the clip fails
+            clip.attach(files[clip.path], sound=own, prefers_sound=True, end_cell=end_cell)
+        elif clip.path in files:
             clip.attach(files[clip.path], sound=beside.get(clip.path), end_cell=end_cell)
         if not (clip.source or clip.label or posixpath.splitext(clip.path)[1]):
             footers.append(clip.path)  # such as a row of totals
@@ -163,7 +182,7 @@ def _find_in_class_folders(
     for file in media:
         named[posixpath.basename(file.location)].append(file)
     found = []
-    for clip, end_cell in rows:
+    for clip, end_cell, sound in rows:
         folder, name = posixpath.split(clip.path)
         below = [f for f in named[name] if clip.path not in files and f.location.startswith(folder)]
         labelled = f"/{clip.label}/".casefold()
@@ -179,7 +198,7 @@ def _find_in_class_folders(
                 replace(clip, path=below[0].location, group=group),
                 below[0],
             )
-        found.append(_Row(clip, end_cell))
+        found.append(_Row(clip, end_cell, sound))
     return found, files
 
 
@@ -196,7 +215,9 @@ def _find(paths: Collection[str]) -> dict[str, File]:
         if path not in files and not path.isascii()
         for form in ("NFC", "NFD")
     }
-    return files | {spellings[path]: file for path, file in storage.stat_many(spellings).items()}
+    files |= {spellings[path]: file for path, file in storage.stat_many(spellings).items()}
+    others = (path for path in paths if path not in files and not folders.is_media(path))
+    return files | {path: folder for path in others if (folder := openpose.folder_at(path))}
 
 
 def parse_seconds(text: str, delimiter: str = ",") -> float | None:

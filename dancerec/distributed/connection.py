@@ -97,6 +97,8 @@ def private_cluster(**resources: Any) -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": _TOKEN,
+        # Workers then stay in the driver's process group, and end with it even as they start.
+        "RAY_process_group_cleanup_enabled": "0",
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
         "PYTHONUSERBASE": site.getuserbase(),
     }

@@ -1,5 +1,6 @@
 """What a model sees of a clip, drawn so that a person can tell whether extraction works."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import cv2
@@ -8,14 +9,17 @@ import numpy as np
 from dancerec.config.settings import Settings
 from dancerec.errors import ClipError
 from dancerec.features import make_features
-from dancerec.features.base import ClipFeatures, middle_of
+from dancerec.features.base import Arrays, ClipFeatures, middle_of
+from dancerec.features.embedding import Embedding
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
+from dancerec.features.framing import central_box, find_dancers
 from dancerec.features.mel import paint
-from dancerec.features.pose.drawing import draw_skeletons
+from dancerec.features.pose.drawing import draw_skeletons, fit_into
 from dancerec.inference.recognizer import source_at
 from dancerec.media.encode import encode_mp4
-from dancerec.media.source import NOMINAL_FRAME_RATE
+from dancerec.media.joints import WRISTS
+from dancerec.media.source import NOMINAL_FRAME_RATE, Frames
 from dancerec.streams.rhythm import find_beats
 from dancerec.utils import hardware
 
@@ -24,55 +28,104 @@ _PANEL_WIDTH, _PANEL_HEIGHT, _SOUND_HEIGHT = 400, 300, 200
 _WIDTH = 3 * _PANEL_WIDTH
 _WHITE, _CYAN = (255, 255, 255), (80, 230, 255)
 
+Row = tuple[np.ndarray, float]  # three panels, and the moment that they show
+
 
 def render(path: str, start: float | None, settings: Settings, suffix: str) -> bytes:
-    """A picture has a row for each chunk. An `.mp4` plays all of the ten seconds."""
+    """A picture has a row for each of a few moments. An `.mp4` plays all of the ten seconds."""
     settings = settings.changed({"mel.max_seconds": SECONDS, "onsets.max_seconds": SECONDS})
-    if suffix == ".mp4":
-        settings = settings.changed({"chunks.count": 256})
-    features = make_features(["frames", "flow", "pose", "mel", "onsets"], settings)
-    timeout = settings.resources.decode_timeout_seconds
-    extractor = Extractor(features, device=hardware.default_device(), timeout_seconds=timeout)
-    source = source_at(path, start, None if start is None else start + SECONDS)
-    span = middle_of(*extractor.contents(source).stretch(source), SECONDS)
-    clip = extractor.extract(replace(source, start_seconds=span[0], end_seconds=span[1])).features
-    if not any(clip.values()):
-        raise ClipError("has no picture, and its sound is silent")
-
-    sound = _sound(clip, span)
-    times = clip["frames"]["seconds"] if clip["frames"] else np.empty((0, 0))
-    if suffix == ".mp4":
-        if not times.size:
-            raise ClipError("has only sound, so ask for a .png")
-        images = (
-            np.vstack([row, _marked(sound, [seconds], span)])
-            for chunk in range(len(times))
-            for row, seconds in zip(_rows(clip, chunk), times[chunk], strict=True)
-        )
-        return encode_mp4(images, round(settings.chunks.rate or NOMINAL_FRAME_RATE) or 1)
-    chunks, middle = range(0, len(times), len(times) // 6 + 1), settings.chunks.frames // 2
-    rows = [_rows(clip, chunk)[middle] for chunk in chunks]
-    sheet = np.vstack([*rows, _marked(sound, [times[chunk, middle] for chunk in chunks], span)])
+    plays = suffix == ".mp4"
+    clip, span = _extract(path, start, settings.changed({"chunks.count": 256} if plays else {}))
+    sound, rate = _sound(clip, span), settings.chunks.rate or NOMINAL_FRAME_RATE
+    rows: Iterable[Row] = ()
+    if tracks := clip.get("tracks"):
+        rate, count = NOMINAL_FRAME_RATE, round((span[1] - span[0]) * NOMINAL_FRAME_RATE) or 1
+        rows = _skeleton_rows(tracks, count if plays else 3)
+    elif clip["frames"]:
+        rows = _video_rows(clip, every_frame=plays)
+    elif plays:
+        raise ClipError("has only sound, so ask for a .png")
+    if plays:
+        images = (np.vstack([row, _marked(sound, [seconds], span)]) for row, seconds in rows)
+        return encode_mp4(images, round(rate) or 1)
+    rows = list(rows)
+    sheet = np.vstack([*(row for row, _ in rows), _marked(sound, [at for _, at in rows], span)])
     return cv2.imencode(suffix, cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
-def _rows(clip: ClipFeatures, chunk: int) -> list[np.ndarray]:
-    """For each frame of a chunk: the frame, its flow and its skeletons, side by side."""
-    frames, flow, pose = clip["frames"], clip["flow"], clip["pose"]
-    assert frames and flow and pose
-    pictures = decompress(frames, chunk), decompress(flow, chunk), pose["keypoints"][chunk]
-    rows = []
-    for image, motion, people, seconds in zip(*pictures, frames["seconds"][chunk], strict=True):
-        scale = min(_PANEL_WIDTH / image.shape[1], _PANEL_HEIGHT / image.shape[0])
-        size = round(image.shape[1] * scale), round(image.shape[0] * scale / 2) * 2
-        image, found = cv2.resize(image, size), int(people[..., 2].any(axis=1).sum())
+def _extract(
+    path: str, start: float | None, settings: Settings
+) -> tuple[ClipFeatures, tuple[float, float]]:
+    features = make_features(["frames", "flow", "pose", "tracks", "mel", "onsets"], settings)
+    features["boxes"] = _Boxes(settings.embedding)
+    timeout = settings.resources.decode_timeout_seconds
+    extractor = Extractor(features, device=hardware.default_device(), timeout_seconds=timeout)
+    end = None if start is None else start + SECONDS
+    source = source_at(path, start, end, settings.corpus.openpose_rate)
+    contents = extractor.contents(source)
+    span = middle_of(*contents.stretch(source), SECONDS)
+    names = [name for name in features if name != "tracks" or contents.has_joints]
+    clip = extractor.extract(replace(source, start_seconds=span[0], end_seconds=span[1]), names)
+    if not any(clip.features.values()):
+        raise ClipError("has no picture or dancer, and its sound is silent")
+    return clip.features, span
+
+
+class _Boxes(Embedding):
+    """The part of the picture that each of X-CLIP's views takes, in picture heights."""
+
+    weights, wants_gpu = (), False
+
+    def compute(self, media: Frames) -> Arrays:
+        find = find_dancers if self.settings.framing == "dancers" else central_box
+        boxes = np.array(list(map(find, media.pool[media.positions])))
+        return {"boxes": boxes / media.pool.shape[1], "seconds": media.seconds}
+
+
+def _video_rows(clip: ClipFeatures, *, every_frame: bool) -> Iterator[Row]:
+    """A frame, its flow and its skeletons, side by side."""
+    frames, flow, pose, views = (clip[name] for name in ("frames", "flow", "pose", "boxes"))
+    assert frames and flow and pose and views
+    chunks, count = frames["seconds"].shape
+    for chunk in range(0, chunks, 1 if every_frame else chunks // 6 + 1):
+        images, motions = decompress(frames, chunk), decompress(flow, chunk)
+        scale = min(_PANEL_WIDTH / images[0].shape[1], _PANEL_HEIGHT / images[0].shape[0])
+        size = round(images[0].shape[1] * scale), round(images[0].shape[0] * scale / 2) * 2
+        for frame in range(count) if every_frame else [count // 2]:
+            seconds, people = frames["seconds"][chunk, frame], pose["keypoints"][chunk, frame]
+            image, found = cv2.resize(images[frame], size), people[..., 2].any(axis=1).sum()
+            box = views["boxes"][np.abs(views["seconds"].mean(axis=1) - seconds).argmin()]
+            boxed = cv2.rectangle(image.copy(), (box * size[1]).round().astype(int), _CYAN, 2)
+            panels = {
+                f"frame at {seconds:.1f} s; pretrained models see the box": boxed,
+                "flow: hue is direction": cv2.resize(motions[frame], size),
+                f"skeletons: {found}": np.maximum(image // 3, draw_skeletons(people, *size)),
+            }
+            yield _row(panels), seconds
+
+
+def _skeleton_rows(tracks: Arrays, count: int) -> Iterator[Row]:
+    """A skeleton file at that many moments: from the front, from the side, and its last second."""
+    points, bodies, depths, times = (
+        tracks[n][0] for n in ("keypoints", "bodies", "depths", "seconds")
+    )
+    size, is_solid = (_PANEL_WIDTH, _PANEL_HEIGHT), np.nan_to_num(bodies[..., 2]).any()
+    front = fit_into(points, size[0] / size[1])
+    side = fit_into(bodies[..., [2, 1]] + depths[..., None, None] * (2.5, 0), size[0] / size[1])
+    for frame in (np.arange(count) * 2 + 1) * len(times) // (2 * count):
+        image, trail = draw_skeletons(front[frame], *size), np.zeros((*size[::-1], 3), np.uint8)
+        for earlier in times.searchsorted(times[frame] - np.linspace(1, 0, 6)):
+            trail = np.maximum(trail * 0.6, draw_skeletons(front[earlier], *size)).astype(np.uint8)
+        for wrists in front[frame][:, WRISTS]:
+            for letter, (x, y, is_known) in zip("LR", wrists, strict=True):
+                _write(image, letter * bool(is_known), round(x * size[0]) + 6, round(y * size[1]))
+        profile = draw_skeletons(side[frame] * is_solid, *size)
         panels = {
-            f"frame at {seconds:.1f} s": image,
-            "flow: hue is direction": cv2.resize(motion, size),
-            f"skeletons: {found}": np.maximum(image // 3, draw_skeletons(people, *size)),
+            f"at {times[frame]:.1f} s; L and R are the dancer's hands": image,
+            "from the side" if is_solid else "no depth": profile,
+            "the last second": trail,
         }
-        rows.append(np.hstack([_titled(_centred(panel), text) for text, panel in panels.items()]))
-    return rows
+        yield _row(panels), times[frame]
 
 
 def _sound(clip: ClipFeatures, span: tuple[float, float]) -> np.ndarray:
@@ -97,6 +150,10 @@ def _columns(seconds: np.ndarray, span: tuple[float, float]) -> list[int]:
     return np.interp(seconds, span, (0, _WIDTH - 1)).round().astype(int).tolist()
 
 
+def _row(panels: dict[str, np.ndarray]) -> np.ndarray:
+    return np.hstack([_titled(_centred(panel), title) for title, panel in panels.items()])
+
+
 def _centred(panel: np.ndarray) -> np.ndarray:
     spare = _PANEL_WIDTH - panel.shape[1]
     return np.pad(panel, [(0, 0), (spare // 2, spare - spare // 2), (0, 0)])
@@ -104,5 +161,9 @@ def _centred(panel: np.ndarray) -> np.ndarray:
 
 def _titled(panel: np.ndarray, title: str) -> np.ndarray:
     bar = np.full((26, panel.shape[1], 3), 24, np.uint8)
-    cv2.putText(bar, title, (8, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.5, _WHITE, 1, cv2.LINE_AA)
+    _write(bar, title, 8, 18)
     return np.vstack([bar, panel])
+
+
+def _write(image: np.ndarray, text: str, x: int, y: int) -> None:
+    cv2.putText(image, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.5, _WHITE, 1, cv2.LINE_AA)

@@ -10,6 +10,7 @@ from dancerec.features.frames import StoredFrames
 from dancerec.features.mel import Mel
 from dancerec.features.onsets import Onsets
 from dancerec.features.pose.features import Tracks, pose_feature
+from dancerec.features.stills import Stills
 from dancerec.features.trajectories import DenseTrajectories
 
 FEATURES: dict[str, Callable[[Settings], Feature]] = {
@@ -19,6 +20,7 @@ FEATURES: dict[str, Callable[[Settings], Feature]] = {
     "mel": lambda settings: Mel(settings.mel),
     "onsets": lambda settings: Onsets(settings.onsets),
     "tracks": lambda settings: Tracks(settings.tracks, settings.pose),
+    "stills": lambda settings: Stills(),
     "embedding": lambda settings: Embedding(settings.embedding),
     "trajectories": lambda settings: DenseTrajectories(settings.trajectories),
 }

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.signal import cheby2, sosfilt
 
 from dancerec.config.settings import BackboneSettings
 from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays, Feature, middle_of
-from dancerec.features.pretrained import central_square, load_pretrained, spread_views
+from dancerec.features.framing import dancers_square
+from dancerec.features.pretrained import load_pretrained, spread_views
 from dancerec.features.weights import hub_weights
 from dancerec.media.source import SILENCE, Contents, Frames, Request, Sound, SoundRequest
 from dancerec.utils import hardware
@@ -29,11 +31,19 @@ BACKBONES = {
         model="openai/whisper-base",
         revision="e37978b90ca9030d5170a5c07aadb050351a65bb",
         layer=3,
+        highest_hz=3400,  # low-bit-rate copies have nothing above about 3,700
+    ),
+    "vjepa2": BackboneSettings(
+        kind="video",
+        model="facebook/vjepa2-vitl-fpc64-256",
+        revision="b3c1679b7c34d3255ef3547f27c7b226aefab26f",
+        frames=32,
     ),
 }
 
 _ROWS = 8  # a view's output is pooled to this many vectors, in order of time
 _PICTURE_VIEW_SECONDS, _SOUND_VIEW_SECONDS = 2, 10
+_LOUDNESS = 0.1  # that all sound is brought to, so that a quiet copy is the same
 _PROCESSORS = {
     "picture": "AutoImageProcessor",
     "video": "AutoVideoProcessor",
@@ -58,13 +68,20 @@ class Backbone(Feature):
         if network.config.is_encoder_decoder:
             network = network.get_encoder()
         tower = "audio_model" if self.hears else "vision_model"  # of one that also reads text
-        return getattr(network, tower, network).eval().to(self.device)
+        network = getattr(network, tower, network)
+        if network.config.model_type == "whisper" and 0 <= self.settings.layer < len(
+            network.layers
+        ):
+            network = _FirstWhisperLayers(network, self.settings.layer)
+        return network.eval().to(self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> Request | None:
         most = self.settings.max_views
         if self.hears:
             stretch = middle_of(start, end, most * _SOUND_VIEW_SECONDS)
             return SoundRequest(*stretch, self._sample_rate) if contents.has_audio else None
+        if not contents.layers:
+            return None
         views = min(max(round((end - start) / _PICTURE_VIEW_SECONDS + 0.01), 1), most)
         return spread_views(contents, start, end, (views, self._frames), self._pixels)
 
@@ -76,7 +93,7 @@ class Backbone(Feature):
         if self.hears:  # padding to one length would make a clip's vectors depend on its batch
             return [self._hear(clip) for clip in clips]
         views = np.stack(
-            [central_square(c.chunk(n), self._pixels) for c in clips for n in range(len(c.seconds))]
+            [dancers_square(c.chunk(n), self._pixels) for c in clips for n in range(len(c.seconds))]
         )
         as_they_are = {"do_resize": False, "do_center_crop": False, "return_tensors": "pt"}
         if self.settings.kind == "picture":
@@ -96,9 +113,20 @@ class Backbone(Feature):
         rate = self._sample_rate
         count = math.ceil(len(sound.samples) / rate / _SOUND_VIEW_SECONDS - 0.01) or 1
         length = max(len(sound.samples) // count, rate)  # short sound is looped
-        views = list(np.resize(sound.samples, (count, length)))
-        tokens = self._tokens(self._processor(views, sampling_rate=rate, return_tensors="pt"))
-        padded = getattr(self._processor, "n_samples", length)  # Whisper pads to 30 s
+        samples = sound.samples
+        if self.settings.highest_hz:
+            samples = sosfilt(
+                cheby2(12, 90, self.settings.highest_hz, fs=rate, output="sos"), samples
+            )
+        samples = samples * _LOUDNESS / (samples.std() + SILENCE)
+        views = list(np.resize(samples.astype(np.float32), (count, length)))
+        # Whisper pads to 30 s, which its first layers do not need.
+        is_cut = isinstance(self.models, _FirstWhisperLayers)
+        padded = length if is_cut else getattr(self._processor, "n_samples", length)
+        options = {"max_length": length} if is_cut else {}
+        tokens = self._tokens(
+            self._processor(views, sampling_rate=rate, return_tensors="pt", **options)
+        )
         edges = sound.start_seconds + np.arange(count + 1) * length / rate
         return {
             "vectors": _pooled(tokens[:, : math.ceil(tokens.shape[1] * length / padded)]),
@@ -107,9 +135,13 @@ class Backbone(Feature):
 
     def _tokens(self, inputs: Any) -> torch.Tensor:
         """(batch, tokens, width) from the chosen layer."""
-        layer = self.settings.layer
+        layer, inputs = self.settings.layer, inputs.to(self.device)
         with hardware.mixed_precision(self.device):
-            output = self.models(**inputs.to(self.device), output_hidden_states=layer != -1)
+            if isinstance(self.models, _FirstWhisperLayers):
+                return self.models(inputs["input_features"]).float().cpu()
+            # V-JEPA's predictor only serves its training.
+            options = {"skip_predictor": True} if hasattr(self.models, "predictor") else {}
+            output = self.models(**inputs, output_hidden_states=layer != -1, **options)
         if layer != -1 and not -len(output.hidden_states) <= layer < len(output.hidden_states):
             last = len(output.hidden_states) - 1
             raise DancerecError(f"{self.settings.model} has the layers 0 to {last}, not {layer}.")
@@ -139,6 +171,23 @@ class Backbone(Feature):
     @property
     def _sample_rate(self) -> int:
         return self._processor.sampling_rate
+
+
+class _FirstWhisperLayers(torch.nn.Module):
+    """They hear the music, where later ones hear words. Unlike the whole, they take any length."""
+
+    def __init__(self, encoder: Any, count: int) -> None:
+        super().__init__()
+        gelu = torch.nn.GELU()
+        self.stem = torch.nn.Sequential(encoder.conv1, gelu, encoder.conv2, gelu)
+        self.positions, self.layers = encoder.embed_positions.weight, encoder.layers[:count]
+
+    def forward(self, spectrograms: torch.Tensor) -> torch.Tensor:
+        tokens = self.stem(spectrograms).mT
+        tokens = tokens + self.positions[: tokens.shape[1]]
+        for layer in self.layers:
+            tokens = layer(tokens, None)
+        return tokens
 
 
 def _pooled(tokens: torch.Tensor) -> np.ndarray:

@@ -9,13 +9,14 @@ import torch
 
 from dancerec.config.settings import EmbeddingSettings
 from dancerec.features.base import Arrays, Feature, join
+from dancerec.features.framing import dancers_square
 from dancerec.features.pretrained import (
     central_square,
     imagenet_batch,
     load_pretrained,
     spread_views,
 )
-from dancerec.features.weights import hub_weights
+from dancerec.features.weights import Weights, hub_weights
 from dancerec.media.source import Contents, FrameRequest, Frames
 from dancerec.utils import hardware, speedups
 
@@ -26,7 +27,7 @@ _VIEWS_PER_GPU_BATCH = 16
 
 class Embedding(Feature):
     version = 2
-    weights = (
+    weights: tuple[Weights, ...] = (
         hub_weights(
             "xclip-base-patch32",
             "microsoft/xclip-base-patch32",
@@ -58,7 +59,8 @@ class Embedding(Feature):
 
     @torch.inference_mode()
     def compute_batch(self, clips: Sequence[Frames]) -> list[Arrays | None]:
-        images = [central_square(clip.pool[clip.positions.ravel()], _PIXELS) for clip in clips]
+        square = dancers_square if self.settings.framing == "dancers" else central_square
+        images = [square(view, _PIXELS) for clip in clips for view in clip.pool[clip.positions]]
         # One view fills a CPU's caches, so a larger batch is only slower there.
         size = _FRAMES * (1 if self.device == "cpu" else _VIEWS_PER_GPU_BATCH)
         batches = imagenet_batch(np.concatenate(images)).split(size)

@@ -13,7 +13,7 @@ from dancerec.errors import ClipError, DancerecError, first_few
 from dancerec.features import weights
 from dancerec.features.base import ClipFeatures, Compute, Feature
 from dancerec.media.decoder import Decoder
-from dancerec.media.source import Contents, Media, Request, Source
+from dancerec.media.source import Contents, Joints, Media, Request, Source
 
 _DECODER_THREADS = 4  # at most; a worker of a cluster has one
 
@@ -44,8 +44,8 @@ class Extractor:
     def contents(self, source: Source) -> Contents:
         return self._decoder.contents(source)
 
-    def extract(self, source: Source) -> Extraction:
-        [extraction] = self.finish([self.prepare(source)])
+    def extract(self, source: Source, names: Iterable[str] | None = None) -> Extraction:
+        [extraction] = self.finish([self.prepare(source, names)])
         if isinstance(extraction, ClipError):
             raise extraction
         return extraction
@@ -81,11 +81,11 @@ class Extractor:
         """The features of each window in `spans`, which is (windows, 2) seconds in order.
 
         The picture is extracted once, in pieces about a window long, and each window is a slice of
-        the pieces that it touches. Sound costs little, so each window's is its own. A window that
-        is damaged gives its error, and the rest go on.
+        the pieces that it touches. Sound and skeletons cost little, so each window's are its own. A
+        window that is damaged gives its error, and the rest go on.
         """
         contents, names = self.contents(source), list(self._features if names is None else names)
-        heard = [name for name in names if self._features[name].hears]
+        heard = [name for name in names if self._features[name].hears or contents.has_joints]
         seen = [name for name in names if name not in heard]
         start, end = contents.stretch(source)
         count = round((end - start) / max(np.median(np.diff(spans)), 0.1))
@@ -134,7 +134,7 @@ class Extractor:
 
     def _compute(self, name: str, media: Any, compute: Callable[[Any], Any] | None = None) -> Any:
         feature = self._features[name]
-        if feature.weights and feature.models is None:
+        if feature.weights and feature.models is None and not isinstance(media, Joints):
             try:
                 feature.models = feature.load_models()
             except (OSError, RuntimeError, ValueError, SafetensorError) as error:

@@ -19,7 +19,7 @@ from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.fusion import Fusion
 from dancerec.fusion.weighted import WeightedFusion, present
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
-from dancerec.streams import features_for, make_streams
+from dancerec.streams import features_for, make_streams, stream_of
 from dancerec.streams.ensemble import Ensemble
 from dancerec.utils.hashing import fingerprint
 
@@ -99,15 +99,21 @@ class Model(Predictor):
             for clip, row in zip(np.flatnonzero(clips), rows, strict=True):
                 answers[clip][method] = row
 
-        for number, name in enumerate(self.ensemble.streams):
-            give(name, has[:, number], softmax(scores[has[:, number], number], axis=1))
-            others = scores.copy()
-            others[:, number] = np.nan
-            clips = present(others).any(axis=1)
-            give(without(name), clips, self.fusion.weighted.probabilities(others[clips]))
-        if (clips := has.any(axis=1)).any():
-            for method, rows in self.fusion.probabilities(scores[clips], novelty[clips]).items():
-                give(method, clips, rows)
+        def give_weighted(method: str, parts: np.ndarray) -> None:
+            clips, only = has[:, parts].any(axis=1), np.where(parts[:, None], scores, np.nan)
+            give(method, clips, self.fusion.weighted.probabilities(only[clips]))
+
+        owners = np.array(list(map(stream_of, self.ensemble.streams)))
+        for name in self.settings.streams:
+            if (own := owners == name).sum() > 1:
+                give_weighted(name, own)
+            else:
+                clips = has[:, own.argmax()]
+                give(name, clips, softmax(scores[clips, own.argmax()], axis=1))
+            give_weighted(without(name), ~own)
+        if (usable := has.any(axis=1)).any():
+            for method, rows in self.fusion.probabilities(scores[usable], novelty[usable]).items():
+                give(method, usable, rows)
         return [answer or None for answer in answers]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
@@ -196,6 +202,9 @@ class Model(Predictor):
         return safetensors.numpy.save(self.fusion.svm.arrays)
 
     def _description(self) -> dict[str, Any]:
+        recipe = {k: v for k, v in self.settings.recipe().items() if k not in _NOT_RECIPE}
+        if rate := self.settings.corpus.openpose_rate:  # `predict` has no other way to know it
+            recipe["corpus"] = {"openpose_rate": rate}
         return {
             "format": FORMAT,
             "classes": self.classes,
@@ -210,7 +219,7 @@ class Model(Predictor):
                 "sharpness": self.fusion.svm.sharpness,
                 "file": hashed_name("svm", self._svm_bytes()),
             },
-            "settings": {k: v for k, v in self.settings.recipe().items() if k not in _NOT_RECIPE},
+            "settings": recipe,
         }
 
 
@@ -220,7 +229,7 @@ def without(stream: str) -> str:
 
 
 def no_input(settings: Settings) -> str:
-    return f"lacks the picture or sound that {' or '.join(settings.streams)} needs"
+    return f"lacks the picture, sound or skeletons that {' or '.join(settings.streams)} needs"
 
 
 def _first_version(kind: str, name: str) -> int:

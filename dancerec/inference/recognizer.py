@@ -18,6 +18,7 @@ from dancerec.features.extractor import Extraction, Extractor, clips_per_batch
 from dancerec.inference import zero_shot
 from dancerec.inference.model import Model, Predictor, no_input
 from dancerec.inference.timeline import Segment, find_segments, sliding
+from dancerec.media.skeletons import openpose
 from dancerec.media.source import InMemoryClip, Source
 from dancerec.media.windows import cut
 from dancerec.utils import hardware
@@ -84,7 +85,7 @@ class Recognizer:
         start_seconds: float | None = None,
         end_seconds: float | None = None,
     ) -> Prediction:
-        source = source_at(path, start_seconds, end_seconds)
+        source = self._source(path, start_seconds, end_seconds)
         if (windows := self._predictor.settings.windows).length:
             spans, _ = self._cut(source, windows)
             rows = [row for row in self._sweep(source, spans) if row is not None]
@@ -105,7 +106,7 @@ class Recognizer:
             try:
                 if self._predictor.settings.windows.length:  # its windows are batch enough
                     return self.predict(path)
-                return self._extractor.prepare(source_at(path))
+                return self._extractor.prepare(self._source(path))
             except ClipError as error:
                 return error
 
@@ -123,7 +124,7 @@ class Recognizer:
         on_progress: Callable[[float], object] = lambda seconds: None,
     ) -> Iterator[Segment]:
         """The dances of a long recording, as they are found. Where it is unsure there is a gap."""
-        windows, source = sliding(self._predictor, window_seconds, step_seconds), source_at(path)
+        windows, source = sliding(self._predictor, window_seconds, step_seconds), self._source(path)
         spans, stretch = self._cut(source, windows)
 
         def probabilities() -> Iterator[np.ndarray | None]:
@@ -135,7 +136,12 @@ class Recognizer:
 
     def duration(self, path: Location | InMemoryClip) -> float:
         """In seconds."""
-        return self._extractor.contents(source_at(path)).seconds
+        return self._extractor.contents(self._source(path)).seconds
+
+    def _source(
+        self, path: Location | InMemoryClip, start: float | None = None, end: float | None = None
+    ) -> Source:
+        return source_at(path, start, end, self._predictor.settings.corpus.openpose_rate)
 
     def _finish(self, clips: Sequence[Extraction]) -> list[Prediction | ClipError]:
         finished = self._extractor.finish(clips)
@@ -187,16 +193,19 @@ def open_predictor(
 
 
 def source_at(
-    path: Location | InMemoryClip, start: float | None = None, end: float | None = None
+    path: Location | InMemoryClip,
+    start: float | None = None,
+    end: float | None = None,
+    openpose_rate: float | None = None,
 ) -> Source:
     if isinstance(path, InMemoryClip):
         return Source(None, start, end, arrays=path)
     try:
         location = storage.absolute(os.fspath(path))
-        file = storage.stat(location)
+        file = storage.stat(location) or openpose.folder_at(location)
     except DancerecError as error:
         raise ClipError(str(error)) from None
     if file is None:
         is_folder = storage.is_folder(location)
         raise ClipError("is a folder: use `dancerec label`" if is_folder else NO_SUCH_FILE)
-    return Source(file, start, end, sound=sound_beside(location))
+    return Source(file, start, end, sound=sound_beside(location), frame_rate=openpose_rate)

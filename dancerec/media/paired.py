@@ -1,15 +1,15 @@
-"""A clip whose picture is in one place and whose sound is in a file of its own."""
+"""A clip whose picture or skeletons are in one place and whose sound is in a file of its own."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from dancerec import storage
-from dancerec.errors import ClipError
+from dancerec.errors import ClipError, MissingFile
 from dancerec.media.numbered import NumberedPictures
 from dancerec.media.reader import BySize, MediaReader
 from dancerec.media.recording import Recording
-from dancerec.media.source import SoundRequest
+from dancerec.media.source import Joints, JointsRequest, SoundRequest
 
 
 class Paired(MediaReader):
@@ -17,6 +17,8 @@ class Paired(MediaReader):
         self._picture = picture
         try:
             self._sound = Recording(sound)
+        except MissingFile:
+            raise ClipError(f"has its sound in {sound.location}, which does not exist") from None
         except ClipError as error:
             raise ClipError(f"has its sound in {sound.location}, which {error}") from None
         seen, heard = picture.contents, self._sound.contents
@@ -28,6 +30,9 @@ class Paired(MediaReader):
 
     def frames(self, layer: str, wanted: BySize, *, cautious: bool) -> BySize:
         return self._picture.frames(layer, wanted, cautious=cautious)
+
+    def joints(self, request: JointsRequest) -> Joints:
+        return self._picture.joints(request)
 
     def samples(self, request: SoundRequest) -> np.ndarray:
         return self._sound.samples(request)

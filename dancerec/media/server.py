@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import cv2
@@ -17,10 +18,12 @@ from dancerec.media.numbered import NumberedPictures
 from dancerec.media.paired import Paired
 from dancerec.media.reader import MediaReader
 from dancerec.media.recording import Recording
+from dancerec.media.skeletons import Skeletons, is_skeleton
 from dancerec.media.source import (
     Contents,
     FrameRequest,
     Frames,
+    JointsRequest,
     Media,
     Request,
     Sound,
@@ -56,6 +59,9 @@ class Server:
             for name, request in requests.items()
             if isinstance(request, SoundRequest)
         }
+        for name, request in requests.items():
+            if isinstance(request, JointsRequest):
+                answers[name] = media.joints(request)
         for layer in media.contents.layers:
             wanted = {
                 name: request
@@ -67,7 +73,7 @@ class Server:
         return answers
 
     def _open(self, source: Source) -> MediaReader:
-        identity = source.file, source.layers, source.sound, source.arrays
+        identity = replace(source, start_seconds=None, end_seconds=None, end_cell=None)
         if self._opened is None or self._opened[0] != identity:
             self._opened = None  # frees the last file's bytes first
             self._opened = identity, open_source(source, self._threads)
@@ -81,8 +87,12 @@ def open_source(source: Source, threads: int) -> MediaReader:
         pictures = NumberedPictures(source.layers)
         return Paired(pictures, source.file) if source.file else pictures
     assert source.file
+    if is_skeleton(source.file):
+        return Paired(Skeletons(source), source.sound) if source.sound else Skeletons(source)
     recording = Recording(source.file, threads)
-    return Paired(recording, source.sound) if source.sound and recording.is_mute() else recording
+    if source.sound and (source.prefers_sound or recording.is_mute()):
+        return Paired(recording, source.sound)
+    return recording
 
 
 def _read_frames(

@@ -11,6 +11,8 @@ from dancerec.utils.hashing import fingerprint
 
 MAX_SIDE_PIXELS = 8192
 MAX_HOURS = 24
+MAX_PEOPLE = 100  # in a skeleton file
+MAX_SKELETON_BYTES = 2 << 30
 SAMPLE_RATE = 22_050
 SILENCE = 1e-4  # -80 dB of full scale
 REVISION = 2  # of the reading of files; see `Source.revision`
@@ -70,7 +72,7 @@ class InMemoryClip:
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A stretch of a media file, or of numbered pictures with their sound in `file`."""
+    """A stretch of a media or skeleton file, or of numbered pictures with sound in `file`."""
 
     file: File | None
     start_seconds: float | None = None
@@ -78,6 +80,8 @@ class Source:
     layers: dict[str, Images] | None = None  # "rgb", and "flow" and "pose" if published
     cut_from: str | None = None  # for a window, stands for its recording and the way it was cut
     sound: File | None = None  # heard if `file` is mute
+    prefers_sound: bool = False  # and then even if it is not
+    frame_rate: float | None = None  # of a folder of OpenPose's files, which do not say
     arrays: "InMemoryClip | None" = None  # in place of any file
     # Raised for a file that an earlier release misread, so that nothing made from that is reused.
     revision: int = 1
@@ -96,6 +100,8 @@ class Source:
         key = fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
         if self.sound or self.revision > 1:
             key = fingerprint(key, self.sound, self.revision)
+        if self.prefers_sound or self.frame_rate:
+            key = fingerprint(key, self.prefers_sound, self.frame_rate)
         return fingerprint(key, self.cut_from) if self.cut_from else key
 
 
@@ -109,7 +115,8 @@ class Contents:
     width: int = 0  # as displayed
     height: int = 0
     frame_seconds: np.ndarray = field(default_factory=lambda: np.empty(0))
-    layers: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()  # of pictures
+    has_joints: bool = False
 
     def stretch(self, source: Source) -> tuple[float, float]:
         """The start and end of the part that `source` asks for."""
@@ -146,6 +153,11 @@ class SoundRequest(NamedTuple):
     sample_rate: int = SAMPLE_RATE
 
 
+class JointsRequest(NamedTuple):
+    start_seconds: float
+    end_seconds: float
+
+
 class Frames(NamedTuple):
     """The answer to a `FrameRequest`. Requests of one size share one `pool`."""
 
@@ -162,8 +174,14 @@ class Sound(NamedTuple):
     start_seconds: float
 
 
-Request = FrameRequest | SoundRequest
-Media = Frames | Sound
+class Joints(NamedTuple):
+    points: np.ndarray  # (frames, people, 17, 2 or 3), as `media.joints` describes
+    rate: float  # frames per second
+    start_seconds: float
+
+
+Request = FrameRequest | SoundRequest | JointsRequest
+Media = Frames | Sound | Joints
 
 
 def check_limits(*, width: int = 0, height: int = 0, seconds: float = 0) -> None:

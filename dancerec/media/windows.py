@@ -10,7 +10,7 @@ def cut(contents: Contents, start: float, end: float, settings: WindowSettings) 
     """(windows, 2) starts and ends. A stretch shorter than a window is one window."""
     assert settings.length
     length, hop = settings.length, settings.length - settings.overlap
-    if settings.unit == "frames" and contents.layers:
+    if settings.unit == "frames" and len(contents.frame_seconds):
         times = contents.frame_seconds
         edges = np.append(times[(start <= times) & (times < end)], end)
         firsts = np.arange(0, len(edges) - int(length), int(hop))

@@ -84,7 +84,7 @@ def _open_all(
                 "width": contents.width or None,
                 "height": contents.height or None,
                 "has_audio": contents.has_audio,
-            }
+            } | ({"has_joints": True} if contents.has_joints else {})
             if settings.windows.length:
                 spans[key] = cut(contents, start, end, settings.windows)
     manifest = manifest.with_columns(digest=[digests.get(key) for key in manifest.keys])

@@ -24,7 +24,8 @@ def extract(
     with open_out(out, corpus) as folder:
         prefix, store = aside(folder, "extract"), store or folder.path("features")
         folder.require_replaceable(f"{prefix}metrics.json")
-        with Job.start(manifest, settings, folder, store, weights_for(features.values())) as job:
+        weights = weights_for(features.values(), manifest)
+        with Job.start(manifest, settings, folder, store, weights) as job:
             with clock("extract"):
                 whole = job.clips_of(manifest)
                 manifest, _, stats = job.extract(whole, features, sample=sample)

@@ -93,10 +93,11 @@ def _start(
     sample: int | None,
 ) -> Iterator[tuple[Job, Manifest, str]]:
     """The job, the corpus's manifest, and what the names of its files start with."""
-    own = settings.model_dump(include={"corpus", "resources"})  # the model decides the rest
+    # The model decides the rest.
+    own = settings.model_dump(include={"corpus", "resources"}, exclude_none=True)
     settings = predictor.settings.changed(own).changed({"corpus.published_images": False})
     manifest = read_manifest(corpus, settings)
-    weights = weights_for(predictor.features.values())
+    weights = weights_for(predictor.features.values(), manifest)
     members = predictor.ensemble.members.values() if isinstance(predictor, Model) else ()
     with open_out(out, corpus) as folder:
         if folder.has(MODEL):

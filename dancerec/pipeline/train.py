@@ -31,7 +31,7 @@ from dancerec.pipeline.job import (
     with_published_images,
 )
 from dancerec.pipeline.output_folder import OutputFolder
-from dancerec.streams import features_for, make_streams, training_weights
+from dancerec.streams import features_for, make_streams, stream_of, training_weights
 from dancerec.streams.base import RESULT
 from dancerec.training.fit import FittedStreams, Fitter
 from dancerec.training.folds import classes_of, training_sets
@@ -88,7 +88,7 @@ def start_training(
     manifest: Manifest, settings: Settings, folder: OutputFolder, store: str | None
 ) -> AbstractContextManager[Job]:
     store = store or folder.path("features")
-    return Job.start(manifest, settings, folder, store, training_weights(settings))
+    return Job.start(manifest, settings, folder, store, training_weights(settings, manifest))
 
 
 def extract_and_split(
@@ -114,7 +114,8 @@ def _fuse(fitter: Fitter, fitted: Sequence[FittedStreams]) -> tuple[list[Model],
     models, seconds = [], fitter.clip_seconds(fitted[-1].train)
     for one in fitted:
         fusion, search = fitter.fit_fusion(one)
-        settings = fitter.settings.changed({"streams": list(one.ensemble.streams)})
+        streams = dict.fromkeys(map(stream_of, one.ensemble.streams))
+        settings = fitter.settings.changed({"streams": list(streams)})
         models.append(Model(settings, fitter.classes, one.ensemble, fusion, seconds))
     return models, search
 

@@ -4,15 +4,19 @@ from collections.abc import Iterable
 from importlib.metadata import entry_points
 
 from dancerec.config.settings import Settings
+from dancerec.corpus.folders import is_sound
+from dancerec.corpus.manifest import Manifest
 from dancerec.errors import UsageError, suggest
 from dancerec.features import FEATURES
 from dancerec.features.backbones import BACKBONES
 from dancerec.features.base import Feature
 from dancerec.features.weights import Weights
+from dancerec.media.skeletons import is_skeleton
 from dancerec.streams.audio import Audio
 from dancerec.streams.backbone import BackboneStream
 from dancerec.streams.base import Stream
 from dancerec.streams.kinematics import Kinematics
+from dancerec.streams.movement import Movement
 from dancerec.streams.rhythm import Rhythm
 from dancerec.streams.vision import Vision
 from dancerec.streams.words import Words
@@ -25,19 +29,25 @@ STREAMS: dict[str, type[Stream]] = {
     "words": Words,
     "rhythm": Rhythm,
     "kinematics": Kinematics,
+    "movement": Movement,
     "xclip": XClip,
 }
 
 
 def make_streams(settings: Settings) -> dict[str, Stream]:
+    """The parts of the chosen streams."""
     backbones = dict.fromkeys([*BACKBONES, *settings.backbones], BackboneStream)
     if taken := settings.backbones.keys() & {*STREAMS, *FEATURES, *_FUSION_NAMES}:
         raise UsageError(f"The name {min(taken)!r} is taken. Give the backbone another.")
-    streams = {}
+    streams: dict[str, Stream] = {}
     for name in settings.streams:
         kind = STREAMS.get(name) or backbones.get(name) or _installed(name, [*STREAMS, *backbones])
-        streams[name] = kind(settings, name)
+        streams |= kind(settings, name).parts()
     return streams
+
+
+def stream_of(part: str) -> str:
+    return part.removesuffix("-frozen")
 
 
 def _installed(name: str, others: Iterable[str]) -> type[Stream]:
@@ -54,9 +64,16 @@ def features_for(settings: Settings) -> dict[str, Feature]:
     return {name: feature for stream in streams for name, feature in stream.features().items()}
 
 
-def weights_for(parts: Iterable[Feature | Stream]) -> list[Weights]:
-    return sorted({weights.name: weights for part in parts for weights in part.weights}.values())
+def weights_for(parts: Iterable[Feature | Stream], clips: Manifest | None = None) -> list[Weights]:
+    """Without those that none of the `clips` could need, going by their files' names."""
+    seen = heard = clips is None
+    for source in clips.sources.values() if clips else ():
+        has_joints = is_skeleton(source.file)
+        seen |= not (has_joints or is_sound(source.location))
+        heard |= bool(source.sound) or not has_joints
+    needed = (part for part in parts if (heard if getattr(part, "hears", False) else seen))
+    return sorted({weights.name: weights for part in needed for weights in part.weights}.values())
 
 
-def training_weights(settings: Settings) -> list[Weights]:
-    return weights_for([*features_for(settings).values(), *make_streams(settings).values()])
+def training_weights(settings: Settings, clips: Manifest | None = None) -> list[Weights]:
+    return weights_for([*features_for(settings).values(), *make_streams(settings).values()], clips)

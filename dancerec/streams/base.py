@@ -125,6 +125,10 @@ class Stream(ABC):
         self.settings, self.name = settings, name
         self.options: Any = self.Options.of(settings.stream_options.get(name, {}), name)
 
+    def parts(self) -> dict[str, "Stream"]:
+        """What is fitted, by name. Several parts answer as the fusion would weigh them alone."""
+        return {self.name: self}
+
     def features(self) -> dict[str, Feature]:
         return make_features(self.reads, self.settings)
 

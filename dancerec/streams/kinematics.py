@@ -4,18 +4,29 @@ Lengths are in metres or in torsos, and people are pooled, so it does not matter
 how large they appear, or in which order they were found.
 """
 
-import warnings
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.features.pose.series import resample
+from dancerec.media.joints import (
+    ANKLES,
+    HIPS,
+    NOSE,
+    SHOULDERS,
+    WRISTS,
+    across,
+    allowing_missing,
+    bends,
+    length,
+    middle,
+    spine,
+    unit,
+)
 from dancerec.streams.vector import VectorStream
 
-# COCO's joints, left and right.
-NOSE, SHOULDERS, ELBOWS, WRISTS = 0, [5, 6], [7, 8], [9, 10]
-HIPS, KNEES, ANKLES = [11, 12], [13, 14], [15, 16]
 _PERCENTILES = (3, 25, 50, 75, 97)
 _PERIOD_SECONDS = (0.3, 0.5, 0.8, 1.2, 1.8)
 _TURN_SECONDS = (0.2, 0.8, 2.0)
@@ -37,29 +48,29 @@ class _Dancers(NamedTuple):
     bodies: np.ndarray
 
     @classmethod
-    def of(cls, tracks: Arrays) -> "_Dancers":
-        keypoints, bodies = (
-            tracks[n].astype(float).swapaxes(1, 2) for n in ("keypoints", "bodies")
+    def of(cls, tracks: Arrays, rate: float) -> "_Dancers":
+        keypoints, bodies = (tracks[name].astype(float) for name in ("keypoints", "bodies"))
+        found, own_rate = keypoints[..., 2:].any(axis=3, keepdims=True), tracks.get("rate", [rate])
+        by_frame = (
+            np.where(found, one, np.nan).swapaxes(0, 1) for one in (keypoints[..., :2], bodies)
         )
-        found = keypoints[..., 2:].any(axis=3, keepdims=True)
-        return cls(np.where(found, keypoints[..., :2], np.nan), np.where(found, bodies, np.nan))
+        return cls(*(np.moveaxis(resample(one, own_rate[0], rate), 0, 2) for one in by_frame))
 
     @property
     def torsos(self) -> np.ndarray:
         """(tracks, people, 1) as long as they appear."""
-        spine = _middle(self.points, SHOULDERS) - _middle(self.points, HIPS)
-        return np.maximum(np.nanmedian(_length(spine), axis=2, keepdims=True), 1e-3)
+        return np.maximum(np.nanmedian(length(spine(self.points)), axis=2, keepdims=True), 1e-3)
 
     @property
     def facing(self) -> np.ndarray:
         """(tracks, people, frames) complex numbers of length 1."""
-        across = _across(self.bodies, SHOULDERS) + _across(self.bodies, HIPS)
-        return np.exp(1j * np.arctan2(across[..., 2], across[..., 0]))
+        left = across(self.bodies, SHOULDERS) + across(self.bodies, HIPS)
+        return np.exp(1j * np.arctan2(left[..., 2], left[..., 0]))
 
 
 def _aspects(tracks: Arrays, rate: float) -> dict[str, np.ndarray]:
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of what is all NaN
-        dancers = _Dancers.of(tracks)
+    with allowing_missing():
+        dancers = _Dancers.of(tracks, rate)
         posture = _posture(dancers.bodies)
         return {
             "posture": _spread(posture),
@@ -73,22 +84,17 @@ def _aspects(tracks: Arrays, rate: float) -> dict[str, np.ndarray]:
 
 def _posture(bodies: np.ndarray) -> np.ndarray:
     """(tracks, people, frames, measures), the same whichever way a dancer faces."""
-    shoulders, elbows, wrists, hips, knees, ankles = (
-        bodies[..., pair, :] for pair in (SHOULDERS, ELBOWS, WRISTS, HIPS, KNEES, ANKLES)
-    )
+    shoulders, wrists, ankles = (bodies[..., pair, :] for pair in (SHOULDERS, WRISTS, ANKLES))
     up = np.array([0, -1, 0])
-    left = _unit(_across(bodies, HIPS) * (1, 0, 1))[..., None, :]
+    left = unit(across(bodies, HIPS) * (1, 0, 1))[..., None, :]
     ahead = np.cross(up, left)
-    neck, chest = shoulders.mean(axis=-2, keepdims=True), _across(bodies, SHOULDERS)[..., None, :]
+    neck, chest = shoulders.mean(axis=-2, keepdims=True), across(bodies, SHOULDERS)[..., None, :]
     ends = np.concatenate([wrists, ankles, neck, bodies[..., [NOSE], :] - neck, chest], axis=-2)
     return np.concatenate(
         [
-            _angle(shoulders - elbows, wrists - elbows),
-            _angle(hips - shoulders, elbows - shoulders),
-            _angle(shoulders - hips, knees - hips),
-            _angle(hips - knees, ankles - knees),
+            *bends(bodies),
             *((ends * axis).sum(axis=-1) for axis in (left, up, ahead)),
-            np.stack([_length(_across(bodies, pair)) for pair in (WRISTS, ANKLES)], axis=-1),
+            np.stack([length(across(bodies, pair)) for pair in (WRISTS, ANKLES)], axis=-1),
         ],
         axis=-1,
     )
@@ -96,7 +102,7 @@ def _posture(bodies: np.ndarray) -> np.ndarray:
 
 def _travel(dancers: _Dancers) -> np.ndarray:
     """How far the hips, hands and feet move across the picture, and up and down it."""
-    parts = [_middle(dancers.points, HIPS), *(dancers.points[..., n, :] for n in WRISTS + ANKLES)]
+    parts = [middle(dancers.points, HIPS), *(dancers.points[..., n, :] for n in WRISTS + ANKLES)]
     return np.abs(_change(np.concatenate(parts, axis=-1), 1)) / dancers.torsos[..., None]
 
 
@@ -122,8 +128,8 @@ def _partners(dancers: _Dancers) -> np.ndarray:
     pairs = []
     for a, b in list(combinations(range(points.shape[1]), 2)) or [(0, 0)]:
         torso = (torsos[:, a] + torsos[:, b]) / 2
-        apart = np.median(_length(points[:, a] - points[:, b]), axis=-1) / torso
-        hands = _length(points[:, a][:, :, WRISTS, None] - points[:, b][:, :, None, WRISTS])
+        apart = np.median(length(points[:, a] - points[:, b]), axis=-1) / torso
+        hands = length(points[:, a][:, :, WRISTS, None] - points[:, b][:, :, None, WRISTS])
         agreement = (facing[:, a] / facing[:, b]).real
         measures = np.stack([apart, hands.min(axis=(2, 3)) / torso, agreement], axis=-1)
         # In a close hold both tracks often settle on one dancer.
@@ -139,23 +145,3 @@ def _spread(values: np.ndarray, percentiles: tuple[int, ...] = _PERCENTILES) -> 
 
 def _change(values: np.ndarray, frames: int) -> np.ndarray:
     return values[:, :, frames:] - values[:, :, :-frames]
-
-
-def _middle(joints: np.ndarray, pair: list[int]) -> np.ndarray:
-    return joints[..., pair, :].mean(axis=-2)
-
-
-def _across(joints: np.ndarray, pair: list[int]) -> np.ndarray:
-    return joints[..., pair[0], :] - joints[..., pair[1], :]
-
-
-def _length(vectors: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(vectors, axis=-1)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (_length(vectors)[..., None] + 1e-9)
-
-
-def _angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.arccos((_unit(a) * _unit(b)).sum(axis=-1).clip(-1, 1))

@@ -1,13 +1,14 @@
 """Streams that describe a clip by one fixed vector, and fit a kernel ridge classifier on it."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from dancerec.classifiers.kernel_ridge import LANDMARKS, fit_kernel_ridge, kernel_ridge_logits
 from dancerec.classifiers.novelty import fit_novelty, novelty_of
-from dancerec.corpus.folds import stratified_sample
+from dancerec.classifiers.scaling import fit_scaling, inputs_of, standardised, weigh_aspects
+from dancerec.corpus.folds import Fold, stratified_sample
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.streams.base import (
     ClassifierStream,
@@ -18,17 +19,26 @@ from dancerec.streams.base import (
 )
 from dancerec.utils.hashing import fingerprint
 
+Description = np.ndarray | list[np.ndarray]
+
 _FOLDS = 10
-_OUTLIER = 4  # standard deviations; one wild value must not decide the class
-_VECTOR = "vector"
+_VECTOR, _WIDTHS = "vector", "widths"
 
 
 class VectorStream(ClassifierStream):
     is_light = True
 
     @abstractmethod
-    def describe(self, clip: ClipFeatures) -> np.ndarray:
-        """(width,), with NaN for what this clip does not show."""
+    def describe(self, clip: ClipFeatures) -> Description:
+        """(width,), with NaN for what this clip does not show.
+
+        Or a list of such aspects, which then count by how well each tells the classes apart, and
+        not by their widths. More may be added at its end: a saved model reads those that it knows.
+        """
+
+    def augment(self, clip: ClipFeatures) -> Iterable[ClipFeatures]:
+        """Altered copies of a training clip that are of its class too: as many for every clip."""
+        return ()
 
     def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
         """Vectors by any one of which a clip may be unlike all the training clips."""
@@ -36,22 +46,23 @@ class VectorStream(ClassifierStream):
 
     def fit(self, request: FitRequest) -> Arrays:
         train, seed = request.train, self.settings.seed
-        describer = _Describer(self, train.stored.recipes)
-        results = request.results(describer, train.stored)
-        folds, landmarks = (
-            train.folds(_FOLDS, seed),
-            stratified_sample(train.labels, LANDMARKS, seed),
-        )
+        results = request.results(_Describer(self, train.stored.recipes), train.stored)
+        widths, copies = results[0][_WIDTHS], len(results[0][_VECTOR])
+        labels, groups = train.labels.repeat(copies), train.groups.repeat(copies)
+        folds = [Fold(*np.repeat(fold, copies, axis=1)) for fold in train.folds(_FOLDS, seed)]
         state: Arrays = {}
         for name, vectors in _stacked(results).items():
-            known = np.ma.masked_invalid(vectors)
-            mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
-            own = {"mean": mean, "spread": np.maximum(spread, 1e-3)}
+            own = fit_scaling(vectors)
             if name == _VECTOR:
-                inputs = _classifier_inputs(own, vectors)
-                state |= own | fit_kernel_ridge(inputs, train.labels, folds, request.classes, seed)
+                if len(widths) > 1:
+                    own["weights"] = weigh_aspects(own, vectors, widths, labels, groups)
+                inputs = inputs_of(own, vectors)
+                state |= own | fit_kernel_ridge(
+                    inputs, labels, folds, request.classes, seed, copies
+                )
             else:
-                own |= fit_novelty(_scaled(own, vectors), landmarks, folds)
+                landmarks = stratified_sample(labels, LANDMARKS, seed)
+                own |= fit_novelty(standardised(own, vectors), landmarks, folds)
                 state |= {f"{name}/{key}": array for key, array in own.items()}
         return state
 
@@ -62,28 +73,32 @@ class VectorStream(ClassifierStream):
                 for key in state
                 if key.startswith(f"{name}/")
             }
-            return novelty_of(own, _scaled(own, vectors))
+            return novelty_of(own, standardised(own, vectors))
 
         def score(clips: Sequence[ClipFeatures]) -> Scores:
-            described = _stacked(_Describer(self, ())(clips))
-            logits = kernel_ridge_logits(state, _classifier_inputs(state, described.pop(_VECTOR)))
+            described = _stacked([_vectors(self, [clip]) for clip in clips])
+            logits = kernel_ridge_logits(state, inputs_of(state, described.pop(_VECTOR)))
             novelties = [novelty(name, vectors) for name, vectors in described.items()]
             return Scores(logits, np.max(novelties, axis=0) if novelties else np.nan)
 
         return score
 
 
-def _stacked(results: Sequence[Arrays | None]) -> Arrays:
-    clips = [result for result in results if result]
-    return {name: np.stack([clip[name] for clip in clips]) for name in clips[0]}
+def _vectors(stream: VectorStream, copies: Iterable[ClipFeatures]) -> Arrays:
+    """Each is (copies, width), beside the `_WIDTHS` of the description's aspects."""
+    rows = []
+    for clip in copies:
+        described = stream.describe(clip)
+        aspects = described if isinstance(described, list) else [described]
+        description = np.concatenate(aspects)
+        rows.append({_VECTOR: description, **stream.signatures(clip, description)})
+    vectors = {name: np.array([row[name] for row in rows], np.float32) for name in rows[0]}
+    return vectors | {_WIDTHS: np.array(list(map(len, aspects)))}
 
 
-def _scaled(scaling: Arrays, vectors: np.ndarray) -> np.ndarray:
-    return np.nan_to_num((vectors - scaling["mean"]) / scaling["spread"])
-
-
-def _classifier_inputs(scaling: Arrays, vectors: np.ndarray) -> np.ndarray:
-    return _scaled(scaling, vectors).clip(-_OUTLIER, _OUTLIER)
+def _stacked(results: Sequence[Arrays]) -> Arrays:
+    names = (name for name in results[0] if name != _WIDTHS)
+    return {name: np.vstack([clip[name] for clip in results]) for name in names}
 
 
 class _Describer(ClipTransform):
@@ -91,12 +106,7 @@ class _Describer(ClipTransform):
 
     def __init__(self, stream: VectorStream, recipes: Sequence[str]) -> None:
         self._stream = stream
-        self.identity = fingerprint(stream.name, stream.recipe, recipes)
+        self.identity = fingerprint("with copies", stream.name, stream.recipe, recipes)
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        return [self._vectors(clip) for clip in clips]
-
-    def _vectors(self, clip: ClipFeatures) -> Arrays:
-        description = self._stream.describe(clip)
-        vectors = {_VECTOR: description, **self._stream.signatures(clip, description)}
-        return {name: vector.astype(np.float32) for name, vector in vectors.items()}
+        return [_vectors(self._stream, [clip, *self._stream.augment(clip)]) for clip in clips]

@@ -12,8 +12,10 @@ from dancerec.config.settings import VisionSettings
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.features.frames import decompress
 from dancerec.features.pose.drawing import draw_skeletons
-from dancerec.features.weights import hub_weights
+from dancerec.features.stills import INCEPTION_WEIGHTS
+from dancerec.streams.base import Stream
 from dancerec.streams.network import Inputs, NetworkStream
+from dancerec.streams.vector import VectorStream
 
 TOWER_WIDTH = 1000
 JOINT_WIDTH = 2048
@@ -82,13 +84,28 @@ class ThreeStreamInception(nn.Module):
         return self.joint(self.tower_dropout(torch.stack(outputs, dim=1)).flatten(1))
 
 
+class FrozenInception(VectorStream):
+    """What ImageNet alone can tell. With few clips it beats any tuning, so `vision` has both."""
+
+    reads = ("stills",)
+
+    def describe(self, clip: ClipFeatures) -> np.ndarray:
+        assert clip["stills"]
+        return np.sqrt(clip["stills"]["vectors"].astype(np.float32).mean(axis=(0, 1)))
+
+
 class Vision(NetworkStream):
     reads = ("frames", "flow", "pose")
-    weights = (
-        hub_weights(
-            "inception-v3", "timm/inception_v3.tv_in1k", "393d84cc85c467d8fbc0dc81a65c04e87a32572c"
-        ),
-    )
+    weights = (INCEPTION_WEIGHTS,)
+
+    def parts(self) -> dict[str, Stream]:
+        frozen = FrozenInception(self.settings, f"{self.name}-frozen")
+        return {self.name: self} | ({frozen.name: frozen} if self.training.with_frozen else {})
+
+    @property
+    def recipe(self) -> list[object]:
+        own = self.training.model_copy(update={"with_frozen": False})  # that is a fit of its own
+        return [*super().recipe[:-1], own.recipe()]
 
     @property
     def training(self) -> VisionSettings:

@@ -19,7 +19,7 @@ from dancerec.errors import DamagedFile, DancerecError, MissingFile
 from dancerec.features.base import Arrays
 from dancerec.fusion import Fusion, fit_fusion
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
-from dancerec.streams import make_streams
+from dancerec.streams import make_streams, stream_of
 from dancerec.streams.base import RESULT, ClassifierStream, Examples, Executor, FitRequest, Stream
 from dancerec.streams.ensemble import Ensemble
 from dancerec.streams.network import NetworkStream
@@ -75,6 +75,7 @@ class Fitter:
         streams = make_streams(self.settings)
         members: list[dict[str, list[str]]] = [{} for _ in sets]
         out_of_fold: list[dict[str, OutOfFoldIndex]] = [{} for _ in sets]
+        skipped: list[str] = []
         for name, stream in streams.items():
             splits = {
                 number: self._member_splits(stream, one)
@@ -82,13 +83,15 @@ class Fitter:
                 if one.train.usable_by(stream).can_be_folded
             }
             if len(splits) < len(sets):
-                log.info("Skipping %s: too few training clips have its input", name)
+                skipped.append(stream_of(name))
             wanted = [one for own in splits.values() for one in own.sets]
             fits = iter(self._fit(stream, wanted) if wanted else ())
             for number, own in splits.items():
                 files = list(islice(fits, len(own.sets)))
                 members[number][name] = [member for member, *_ in files]
                 out_of_fold[number][name] = OutOfFoldIndex(own.out_of_fold, *files[0][1:])
+        if names := ", ".join(dict.fromkeys(skipped)):
+            log.info("Skipping %s: too few training clips have their input", names)
         if not all(members):
             raise DancerecError("No stream has input in two classes. Choose others with --streams.")
         ensembles = (Ensemble({n: streams[n] for n in m}, m, len(self.classes)) for m in members)
@@ -134,9 +137,11 @@ class Fitter:
         usable, seed = whole.train.stored.has_input(stream.reads), self.settings.seed
         if isinstance(stream, ClassifierStream):  # fitted once, since it cross-validates itself
             most = max(stream.max_clips, self.settings.search.max_clips)
-            chosen = stratified_sample(whole.train.labels, most, seed) & usable
-            train = whole.train.where(chosen, stream.reads)
-            rows = np.where(chosen, chosen.cumsum() - 1, -1)
+            clips = whole.with_spare or whole.train
+            chosen = stratified_sample(clips.labels, most, seed)
+            chosen &= clips.stored.has_input(stream.reads)
+            train = clips.where(chosen, stream.reads)
+            rows = np.where(chosen, chosen.cumsum() - 1, -1)[: len(usable)]
             return MemberSplits([TrainingSet(train, train.none())], rows)
         # A network is trained a few times, each without one share of the clips.
         train, val = whole.train.usable_by(stream), whole.val.usable_by(stream)

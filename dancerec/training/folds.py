@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dancerec.config.settings import Settings
+from dancerec.corpus.clip import SPLITS
 from dancerec.corpus.manifest import OK, Manifest
 from dancerec.features.store import StoredClips
 from dancerec.streams.base import Examples
@@ -21,6 +22,8 @@ class TrainingSet(NamedTuple):
     val: Examples
     title: str = ""  # which of several it is
     blind_member: np.ndarray | None = None  # (clips,) the member that had best not see each clip
+    # `train` and then `val`, if that was only set aside for the networks to choose an epoch on.
+    with_spare: Examples | None = None
 
 
 def classes_of(manifest: Manifest) -> list[str]:
@@ -36,7 +39,10 @@ def training_sets(manifest: Manifest, stored: StoredClips, settings: Settings) -
     train, val = (known.where(known["split"] == split) for split in ("train", "val"))
     examples = _examples(train, stored, classes)
     if not settings.cross_validate:
-        return [TrainingSet(examples, _examples(val, stored, classes))]
+        both = known.take(np.concatenate([np.flatnonzero(known["split"] == s) for s in SPLITS[:2]]))
+        is_listed = {"val", "test"} <= set(manifest.listed_splits)
+        with_spare = None if is_listed else _examples(both, stored, classes)
+        return [TrainingSet(examples, _examples(val, stored, classes), with_spare=with_spare)]
     return cross_validation(examples, train.folds, settings.fusion.members)
 
 

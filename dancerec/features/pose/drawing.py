@@ -26,3 +26,14 @@ def draw_skeletons(people: np.ndarray, width: int, height: int) -> np.ndarray:
             if sure[a] and sure[b]:
                 cv2.line(image, points[a], points[b], rgb, thickness, cv2.LINE_AA, subpixel_bits)
     return image
+
+
+def fit_into(points: np.ndarray, aspect: float) -> np.ndarray:
+    """(..., 17, 2 or more) in any units -> (..., 17, 3) that fill a picture of that shape."""
+    points, is_known = points[..., :2], np.isfinite(points[..., :2]).all(axis=-1)
+    known = points[is_known] if is_known.any() else np.zeros((1, 2))
+    low, high, shape = known.min(axis=0), known.max(axis=0), np.array([aspect, 1])
+    size = 1.15 * ((high - low) / shape).max() * shape + 1e-9
+    return np.concatenate(
+        [np.nan_to_num(points - (low + high) / 2) / size + 0.5, is_known[..., None]], -1
+    )

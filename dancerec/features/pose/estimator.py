@@ -9,13 +9,10 @@ from dancerec.config.settings import PoseSettings
 from dancerec.features.weights import Weights
 from dancerec.media.source import Frames
 
-JOINTS = 17  # COCO's, in its order
-
 
 class PoseEstimator(ABC):
     version: ClassVar[int]  # raised when the same settings come to give other joints
     weights: ClassVar[tuple[Weights, ...]]
-    gives_depth: ClassVar[bool] = False
     needs_gpu: ClassVar[bool] = False
 
     @abstractmethod
@@ -26,5 +23,6 @@ class PoseEstimator(ABC):
     def locate(self, media: Frames, people: int) -> np.ndarray:
         """(chunks, frames, people, 17, 3) x and y in pixels, and a confidence; zero for nobody.
 
-        If it `gives_depth`, three more values follow: x, y and depth in metres from the hips.
+        One that sees depth adds three values: x, y and depth in metres from the hips. It must
+        keep each person in one place from frame to frame, where a flat one need not.
         """

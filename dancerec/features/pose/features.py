@@ -1,9 +1,10 @@
-"""Joints as features: in the chunks that `vision` reads, and in longer tracks for `kinematics`."""
+"""Joints as features: in the chunks that `vision` reads, and in longer tracks."""
 
 from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from dancerec.config.settings import ChunkSettings, PoseSettings, Settings, TrackSettings
 from dancerec.features.base import Arrays, ChunkFeature, Feature, middle_of, on_screen
@@ -11,9 +12,14 @@ from dancerec.features.frames import StoredFrames
 from dancerec.features.pose.estimator import PoseEstimator
 from dancerec.features.pose.people import BlazePose
 from dancerec.features.pose.rcnn import KeypointRcnn
-from dancerec.media.source import Contents, FrameRequest, Frames
+from dancerec.features.pose.series import fill_gaps, follow_people
+from dancerec.media.joints import HIPS, SHOULDERS, across, allowing_missing, length, middle, spine
+from dancerec.media.source import Contents, FrameRequest, Frames, Joints, JointsRequest, Request
 
 ESTIMATORS: dict[str, type[PoseEstimator]] = {"blazepose": BlazePose, "keypoint_rcnn": KeypointRcnn}
+_SKELETON_SECONDS = 120  # at most, from the middle of a clip
+_LONGEST_GAP_SECONDS = 0.5  # that is bridged
+_TORSO_METRES = 0.5
 
 
 def pose_feature(settings: Settings) -> Feature:
@@ -48,21 +54,28 @@ class Pose(ChunkFeature):
 
 
 class Tracks(Feature):
-    """Dancers followed for long enough to hold a step, with their joints in three dimensions."""
+    """Dancers followed for long enough to hold a step: in a video, or in a skeleton file.
+
+    `keypoints` are x and y in picture heights, and a confidence. `bodies` are x, y and depth in
+    metres from the hips, with no depth if the source is flat. Both are (tracks, frames, people, 17,
+    3), with a confidence of 0 for what was not found. A skeleton file gives one track, with its own
+    `rate`, and (tracks, frames, people) `depths` of the hips.
+    """
 
     def __init__(self, settings: TrackSettings, pose: PoseSettings) -> None:
-        chosen = ESTIMATORS.get(pose.method, BlazePose)
-        self._estimator = chosen if chosen.gives_depth else BlazePose
+        self._estimator = ESTIMATORS[settings.method]
         self.version, self.weights = self._estimator.version, self._estimator.weights
+        self.wants_gpu = self.needs_gpu = self._estimator.needs_gpu
         super().__init__(settings)
-        self.recipe += [pose.size, pose.detector_size]
-        self.recipe += [pose.method] * (self._estimator is not BlazePose)
+        self.recipe += [pose.size, pose.detector_size, *["keep apart"] * pose.keep_apart]
         self.settings, self.pose = settings, pose
 
     def load_models(self) -> PoseEstimator:
         return _load(self._estimator, self.pose, self.device)
 
-    def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
+    def request(self, contents: Contents, start: float, end: float) -> Request | None:
+        if contents.has_joints:
+            return JointsRequest(*middle_of(start, end, _SKELETON_SECONDS))
         if not contents.layers:
             return None
         start, end = middle_of(start, end, self.settings.max_seconds)
@@ -71,19 +84,20 @@ class Tracks(Feature):
         times = start + np.arange(count * frames).reshape(count, frames) / self.settings.rate
         return FrameRequest(on_screen(contents.frame_seconds, times), self.pose.size)
 
-    def compute(self, media: Frames) -> Arrays | None:
-        """Both are (tracks, frames, people, 17, 3), and zero where nobody was found.
-
-        `keypoints` are x and y in picture heights, and a confidence. `bodies` are x, y and depth in
-        metres from the hips.
-        """
+    def compute(self, media: Frames | Joints) -> Arrays | None:
+        if isinstance(media, Joints):
+            return _skeleton_track(media)
         joints = self.models.locate(media, self.settings.people)
         if not joints.any():
             return None
         height = media.pool.shape[1]
+        keypoints, bodies = joints[..., :3] / (height, height, 1), joints[..., 3:]
+        if not bodies.size:
+            points = np.where(keypoints[..., 2:] > 0, keypoints[..., :2], np.nan)
+            keypoints, bodies = _arrays(np.stack(list(map(follow_people, points))))
         return {
-            "keypoints": (joints[..., :3] / (height, height, 1)).astype(np.float16),
-            "bodies": joints[..., 3:].astype(np.float16),
+            "keypoints": keypoints.astype(np.float16),
+            "bodies": bodies.astype(np.float16),
             "seconds": media.seconds.astype(np.float32),
         }
 
@@ -91,3 +105,36 @@ class Tracks(Feature):
         frames = min(piece["seconds"].shape[1] for piece in pieces)  # rounding may make them differ
         trimmed = [{name: rows[:, :frames] for name, rows in piece.items()} for piece in pieces]
         return super().window(trimmed, start, end)
+
+
+def _skeleton_track(media: Joints) -> Arrays | None:
+    points = fill_gaps(follow_people(media.points), _LONGEST_GAP_SECONDS * media.rate)
+    with allowing_missing():
+        torsos = np.nan_to_num(np.nanpercentile(length(spine(points)), 75, axis=0))
+        if not torsos.any():
+            return None
+        points = points[:, torsos > torsos.max() / 3]  # the rest are onlookers, far behind
+        # As a camera would see them: in the middle, and from the front.
+        points = (points - np.nanmean(middle(points, HIPS), axis=(0, 1))) / (5 * torsos.max())
+        if points.shape[-1] == 3:
+            chests = np.nanmean(across(points, SHOULDERS) + across(points, HIPS), axis=0)
+            x, _, depth = chests[np.nanargmax(length(chests))]
+            points = points @ Rotation.from_rotvec([0, np.arctan2(depth, x), 0]).as_matrix().T
+    keypoints, bodies = _arrays(points[None])
+    arrays = {
+        "keypoints": keypoints,
+        "bodies": bodies,
+        "depths": middle(points, HIPS)[None, ..., -1] * (points.shape[-1] == 3),
+        "rate": [media.rate],
+        "seconds": media.start_seconds + np.arange(len(points))[None] / media.rate,
+    }
+    return {name: np.array(values, np.float32, order="C") for name, values in arrays.items()}
+
+
+def _arrays(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(tracks, frames, people, 17, 2 or 3) -> `keypoints` and `bodies`."""
+    points = np.pad(points, [(0, 0)] * 4 + [(0, 3 - points.shape[-1])])
+    with allowing_missing():
+        torsos = np.nanpercentile(length(spine(points)), 75, axis=1, keepdims=True)
+        bodies = (points - middle(points, HIPS)[..., None, :]) / torsos[..., None, None]
+    return np.concatenate([points[..., :2], ~np.isnan(points[..., :1])], -1), bodies * _TORSO_METRES

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from dancerec.config.settings import PoseSettings
-from dancerec.features.pose.estimator import JOINTS, PoseEstimator
+from dancerec.features.pose.estimator import PoseEstimator
 from dancerec.features.weights import torchvision_weights
+from dancerec.media.joints import JOINTS
 from dancerec.media.source import Frames
 from dancerec.utils import speedups
 

@@ -1,4 +1,6 @@
-"""Tempo, metre and the pattern within the bar, from the music's onsets."""
+"""Tempo, metre and the pattern within the bar, from the music's onsets and spectrogram."""
+
+from collections.abc import Iterator
 
 import librosa
 import numpy as np
@@ -7,6 +9,7 @@ from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.features.onsets import HOP, RATE
 from dancerec.media.source import SAMPLE_RATE
+from dancerec.streams.rhythm.patterns import patterns, stretched
 from dancerec.streams.vector import VectorStream
 
 _TEMPOGRAM_COLUMNS = 384  # 9 s
@@ -14,14 +17,32 @@ _PULSES_PER_MINUTE = np.geomspace(20, 640, 121)
 _LAGS = np.arange(2, 180, 2)  # up to 4 s
 _BEAT_MULTIPLES = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1, 3 / 2, 2, 3, 4, 6, 8])
 _PARTS_OF_A_BEAT = 4
+_SPEEDS = (0.93, 0.965, 1.035, 1.07)  # at which each training clip is also heard
 
 
 class Rhythm(VectorStream):
     reads = ("onsets", "mel")
+    max_clips = 10_000
 
-    def describe(self, clip: ClipFeatures) -> np.ndarray:
-        assert clip["onsets"]
-        return np.concatenate(list(_aspects(clip["onsets"]).values()))
+    @property
+    def recipe(self) -> list[object]:
+        return [*super().recipe, _SPEEDS]
+
+    def describe(self, clip: ClipFeatures) -> list[np.ndarray]:
+        onsets, mel = clip["onsets"], clip["mel"]
+        assert onsets and mel
+        beat = np.concatenate(list(_aspects(onsets).values()))
+        return [beat, *patterns(onsets["strength"], mel["levels"])]
+
+    def augment(self, clip: ClipFeatures) -> Iterator[ClipFeatures]:
+        # Bands play one dance at many tempos, and a few songs show only a few of them.
+        onsets, mel = clip["onsets"], clip["mel"]
+        assert onsets and mel
+        for speed in _SPEEDS:
+            yield {
+                "onsets": {"strength": stretched(onsets["strength"], speed)},
+                "mel": {"levels": stretched(mel["levels"], speed)},
+            }
 
     def signatures(self, clip: ClipFeatures, description: np.ndarray) -> Arrays:
         # Speech and applause have onsets much like those of a soft waltz, but another sound.
