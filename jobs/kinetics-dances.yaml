@@ -4,6 +4,8 @@
 #
 # LISTS is a folder with one release's train and val lists. Its val clips are the test.
 preset: default
+# Without xclip: X-CLIP was trained on these very clips.
+streams: [vision, audio, rhythm, whisper, kinematics, movement]
 corpus:
   classes: dance
 vision:

@@ -43,6 +43,7 @@ ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 SOUND_ONLY = Settings().changed(
     {
         "streams": "audio",
+        "cross_validate": 0,
         "resources.gpus": False,
         "fusion.members": 1,
         "search.candidates": 10,

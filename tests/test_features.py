@@ -103,7 +103,7 @@ def test_clips_in_one_batch_get_what_each_gets_alone(tmp_path):
             for key, array in (alone or {}).items():
                 np.testing.assert_allclose(one.features[name][key], array, atol=0.1, rtol=0.02)
     assert together[0].features["dinov2"]["vectors"].shape == (2, 8, 384)
-    assert together[2].features["whisper"]["vectors"].shape == (2, 8, 512)
+    assert together[2].features["whisper"]["vectors"].shape == (3, 8, 512)
 
 
 def test_a_users_video_model_is_fed_at_its_own_size_and_length(tmp_path):

@@ -23,10 +23,6 @@ def fuse(scores, labels, groups=None, candidates=15):
     return fit_fusion(scores, labels, make_folds(labels, groups, 10, seed=0), settings, here)
 
 
-def answers(fusion, scores, novelty=np.nan):
-    return fusion.probabilities(scores, np.broadcast_to(novelty, scores.shape[:2]))
-
-
 def noisy_scores(labels, strengths, seed):
     signal = np.eye(labels.max() + 1)[labels][:, None] * np.array(strengths)[:, None]
     return signal + np.random.default_rng(seed).normal(size=signal.shape)
@@ -62,7 +58,7 @@ def test_fusion_beats_its_streams_and_knows_how_sure_it_is(method):
     labels, unseen = np.arange(300) % 4, np.arange(2000) % 4
     fusion, _ = fuse(noisy_scores(labels, [1.5, 1.5], 0), labels)
     scores = noisy_scores(unseen, [1.5, 1.5], 1)
-    probabilities = answers(fusion, scores)[method]
+    probabilities = fusion.probabilities(scores)[method]
     accuracy = np.mean(probabilities.argmax(axis=1) == unseen)
     assert accuracy > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.08
     assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
@@ -80,7 +76,7 @@ def test_a_missing_stream_leaves_the_answer_to_the_others():
     scores = noisy_scores(labels, [8, 0], 0)
     fusion, _ = fuse(scores, labels)
     scores[:, 0] = np.nan
-    for probabilities in answers(fusion, scores).values():
+    for probabilities in fusion.probabilities(scores).values():
         assert (probabilities.argmax(axis=1) == scores[:, 1].argmax(axis=1)).all()
 
 
@@ -121,7 +117,7 @@ def test_useless_streams_do_not_drag_the_fusion_down():
     fusion, _ = fuse(noisy_scores(labels, [2, 0, 0, 0], 0) * loud, labels)
     scores = noisy_scores(unseen, [2, 0, 0, 0], 1) * loud
     alone = np.mean(scores[:, 0].argmax(axis=1) == unseen)
-    assert np.mean(answers(fusion, scores)["model"].argmax(axis=1) == unseen) > alone - 0.02
+    assert np.mean(fusion.probabilities(scores)["model"].argmax(axis=1) == unseen) > alone - 0.02
 
 
 def test_a_stream_that_another_overshadows_is_calibrated_when_it_is_left_alone():
@@ -134,22 +130,20 @@ def test_a_stream_that_another_overshadows_is_calibrated_when_it_is_left_alone()
     fusion, _ = fuse(scores(labels, 0), labels)
     alone = scores(unseen, 1)
     alone[:, 0] = np.nan
-    probabilities = answers(fusion, alone)["model"]
+    probabilities = fusion.probabilities(alone)["model"]
     right = probabilities.argmax(axis=1) == unseen
     assert right.mean() > 0.75
     assert metrics.calibration_error(right, probabilities.max(axis=1)) < 0.05
 
 
-def test_an_unfamiliar_clip_keeps_its_label_and_loses_its_confidence():
+def test_a_clip_is_unfamiliar_only_by_a_sense_that_tells_the_classes():
     labels = np.arange(90) % 3
     scores = noisy_scores(labels, [8, 0], 0)
     fusion, _ = fuse(scores, labels)
-    usual, strange, new_to_a_useless_stream = (
-        answers(fusion, scores, novelty)["model"] for novelty in ([0, 0], [5, 0], [0, 5])
-    )
-    assert (strange.argmax(axis=1) == labels).all()
-    assert strange.max() < 0.4
-    assert min(usual.max(axis=1).min(), new_to_a_useless_stream.max(axis=1).min()) > 0.8
+    novelty = np.array([[0, 0], [5, 0], [0, 5]])
+    apart, alike = np.array([False, True]), np.array([True, True])
+    assert fusion.is_unfamiliar(scores[:3], novelty, apart).tolist() == [False, True, False]
+    assert fusion.is_unfamiliar(scores[:3], novelty, alike).tolist() == [False, True, True]
 
 
 def test_successive_halving_finds_about_as_good_an_svm_as_trying_every_fold():
@@ -171,7 +165,7 @@ def test_many_classes_get_a_shorter_search_and_a_fusion_that_still_gains():
     fusion, summary = fuse(noisy_scores(labels, [2.5, 2.5], 0), labels, candidates=30)
     assert summary["candidates"] == 5
     scores = noisy_scores(unseen, [2.5, 2.5], 1)
-    right = answers(fusion, scores)["model"].argmax(axis=1) == unseen
+    right = fusion.probabilities(scores)["model"].argmax(axis=1) == unseen
     assert right.mean() > np.mean(scores[:, 0].argmax(axis=1) == unseen) + 0.2
 
 

@@ -22,7 +22,9 @@ from tests import files
 from tests.commands import rows
 from tests.servers import wait_until
 
-SETTINGS = Settings(streams="rhythm", search={"candidates": 5}, resources={"gpus": False})
+SETTINGS = Settings(
+    streams="rhythm", cross_validate=0, search={"candidates": 5}, resources={"gpus": False}
+)
 FIRST = {"model/model.json": b"1", "report.html": b"1", "a.csv": b"1", "metrics.json": b"1"}
 SECOND = dict.fromkeys(FIRST, b"2")
 

@@ -19,12 +19,12 @@ def test_a_recordings_answer_is_the_mean_of_its_windows(classes, windows, seed):
         identity="",
         settings=Settings().changed({"windows.length": 4}),
         classes=[str(number) for number in range(classes)],
-        probabilities=lambda rows: [{"model": row} for row in rows],
+        probabilities=lambda clips: [{"model": row, "doubt": [0]} for row in probabilities],
     )
     top, mean = TopK(predictor), probabilities.mean(axis=0)
     whole = files.manifest([Source(File("/a.mp4", 1, ""))])
     cut = whole.cut({whole.keys[0]: np.arange(windows)[:, None] + (0.0, 4.0)}, None)
-    results = dict(zip(cut.keys, top(probabilities), strict=True))
+    results = dict(zip(cut.keys, top([{}] * windows), strict=True))
     [label], [confidence] = Predictions.of(cut, results, top).by_recording().by("model")
     assert label == str(mean.argmax())
     assert confidence == pytest.approx(mean.max())

@@ -202,7 +202,7 @@ def test_skeletons_train_predict_and_make_a_timeline_with_no_weights(
     for number in range(24):
         move = MOVES[number % 2]
         save(tmp_path / f"corpus/{move}/{number}.npz", dance(move, number))
-    job = SETTINGS.changed({"search.candidates": 5, "resources.gpus": False})
+    job = SETTINGS.changed({"cross_validate": 0, "search.candidates": 5, "resources.gpus": False})
     assert not training_weights(job, read_corpus(str(tmp_path / "corpus"), job.corpus))
     metrics = train(str(tmp_path / "corpus"), out=str(tmp_path / "out"), settings=job)
     assert metrics["test"]["model"]["accuracy"] == 1

@@ -125,7 +125,7 @@ def test_a_class_that_was_left_out_is_novel():
     folds = make_folds(labels, np.arange(300), 10, seed=0)
     found = novelty_of(fit_novelty(blobs(labels, 0, 5), labels >= 0, folds), blobs(unseen, 1, 5))
     assert np.mean(found[unseen == 3] > 2.25) > 0.9
-    assert np.mean(found[unseen < 3] > 2.25) < 0.08
+    assert np.mean(found[unseen < 3] > 2.25) < 0.1
 
 
 def test_held_out_scores_know_nothing_of_their_own_labels():

@@ -30,9 +30,9 @@ def measure(bench: Bench) -> None:
             fitted = time.perf_counter()
         truth = np.arange(_NEW_CLIPS) % classes
         new = made_up_scores(truth, classes, _SKILLS, seed=1)
-        novelty, began = np.zeros((_CLIPS_AT_ONCE, len(_SKILLS))), time.perf_counter()
+        began = time.perf_counter()
         parts = np.split(new, _NEW_CLIPS // _CLIPS_AT_ONCE)
-        answers = np.vstack([fusion.probabilities(part, novelty)["model"] for part in parts])
+        answers = np.vstack([fusion.probabilities(part)["model"] for part in parts])
         figures = {
             "s to fit": fitted - started,
             "ms to answer a clip": 1000 * (time.perf_counter() - began) / _NEW_CLIPS,

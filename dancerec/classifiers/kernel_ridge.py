@@ -18,6 +18,7 @@ HELD_OUT = "held_out"  # (clips, classes) logits, each from a fold that did not 
 LANDMARKS = 1500  # up to this many clips the kernel is exact; beyond, it is Nyström's
 _WIDTHS = (0.25, 1.0)  # gamma, over the typical squared distance
 _RIDGES = (0.003, 0.03, 0.3)
+_COPY_WEIGHT = 0.3  # of an augmented copy, beside the clip itself
 _CALIBRATED_LOGITS = 1_000_000
 
 
@@ -36,6 +37,7 @@ def fit_kernel_ridge(
     typical = max(float(np.median(distances[chosen])), 1e-9)
     # Every class weighs the same, and the fusion adds how common each is.
     weights = 1 / np.bincount(labels)[labels]
+    weights[np.arange(len(labels)) % copies > 0] *= _COPY_WEIGHT
     weights /= weights.mean() * copies
     best = None
     for width in _WIDTHS:

@@ -5,28 +5,43 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
+from dancerec.classifiers.scaling import fit_scaling, standardised
 from dancerec.corpus.folds import Fold
 from dancerec.features.base import Arrays
 
+UNFAMILIAR_FROM = (
+    2.25  # the novelty of the held-out clip at `_FAR_PERCENTILE`. A typical one's is 0
+)
+_FAR_PERCENTILE = 93
 _NEIGHBOURS = 3
 
 
-def fit_novelty(vectors: np.ndarray, landmarks: np.ndarray, folds: Sequence[Fold]) -> Arrays:
-    """`landmarks` is a mask of the clips to remember."""
-    distances, nearest = euclidean_distances(vectors, vectors[landmarks]), np.zeros(len(vectors))
+def fit_novelty(
+    vectors: np.ndarray, landmarks: np.ndarray, folds: Sequence[Fold], copies: int = 1
+) -> Arrays:
+    """`landmarks` is a mask of the rows to remember. Each clip has `copies` rows, its own first."""
+    nearest = []
     for learn, held in folds:
-        nearest[held] = _nearest(distances[held][:, learn[landmarks]])
-    usual, far = np.percentile(nearest, [50, 84])
-    spread = max(far - usual, 0.05 * usual, 1e-6)
-    return {"known": vectors[landmarks].astype(np.float32), "usual": np.array([usual, spread])}
+        # Scaled without the held clips, as new ones will be: with few clips that matters.
+        known, asked = vectors[learn & landmarks], vectors[held & landmarks]
+        if len(known) and len(asked):
+            scaling = fit_scaling(known)
+            nearest += [_nearest(standardised(scaling, asked), standardised(scaling, known))]
+    usual, far = np.percentile(np.concatenate(nearest), [50, _FAR_PERCENTILE])
+    # A few clips show little of how far apart clips can be.
+    spread = max((far - usual) / UNFAMILIAR_FROM, 0.05 * usual, 1e-6) * (
+        1 + 10 * copies / len(vectors)
+    )
+    scaling = fit_scaling(vectors[landmarks])
+    known = standardised(scaling, vectors[landmarks]).astype(np.float32)
+    return scaling | {"known": known, "usual": np.array([usual, spread])}
 
 
 def novelty_of(state: Arrays, vectors: np.ndarray) -> np.ndarray:
-    """(clips,) in standard deviations."""
+    """(clips,) to be compared with `UNFAMILIAR_FROM`."""
     usual, spread = state["usual"]
-    return (_nearest(euclidean_distances(vectors, state["known"])) - usual) / spread
+    return (_nearest(standardised(state, vectors), state["known"]) - usual) / spread
 
 
-def _nearest(distances: np.ndarray) -> np.ndarray:
-    nearest = np.sort(distances, axis=1)[:, :_NEIGHBOURS]
-    return nearest.sum(axis=1) / max(nearest.shape[1], 1)
+def _nearest(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return np.sort(euclidean_distances(vectors, known), axis=1)[:, :_NEIGHBOURS].mean(axis=1)

@@ -60,7 +60,12 @@ def run(
     config: o.Config = None,
     streams: o.Streams = None,
     cross_validate: Annotated[
-        int | None, Option(metavar="K", help="Test every clip once, in K folds. For small corpora.")
+        int | None,
+        Option(
+            metavar="K",
+            help="Test every clip once, in K folds; 0 for one split. "
+            "Default: 5 for under 200 clips without listed splits.",
+        ),
     ] = None,
     assignments: o.Set = None,
     videos: o.Videos = None,

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from dancerec.errors import first_few
 from dancerec.utils.progress import clock, duration, printable
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def scores(metrics: dict[str, Any]) -> None:
     }
     columns |= {title: share(figures) for title, figures in extras.items() if figures}
     _table(list(columns), zip(*columns.values(), strict=True), text_columns=2)
+    for caveat in metrics["caveats"]:
+        say(f"{caveat}\n")
     if clips["leaking"]:
         say(
             f"{clips['leaking']:,} of the {clips['test']:,} test clips share a group with training "
@@ -125,7 +128,17 @@ def work_done(metrics: dict[str, Any], out: str) -> None:
 
 def prediction(path: str, result: "Prediction") -> None:
     best, *others = (f"{label} {p:.0%}" for label, p in list(result.probabilities.items())[:3])
-    say(f"{path}: {best}{', unsure' * result.unsure} (then {', '.join(others)})")
+    if result.label is None:
+        say(f"{path}: unsure, no dance")
+    elif result.shares:
+        shares = ", ".join(f"{label} {share:.0%}" for label, share in result.shares.items())
+        say(
+            f"{path}: unsure, mixed: {shares} of the time. `dancerec timeline` shows which is when."
+        )
+    elif result.reason == "unfamiliar":
+        say(f"{path}: unsure, unfamiliar (nearest: {result.label})")
+    else:
+        say(f"{path}: {best}{', unsure, close' * result.unsure} (then {', '.join(others)})")
 
 
 def corpus(found: Any) -> None:
@@ -152,6 +165,11 @@ def corpus(found: Any) -> None:
     broken = (clip for clip in found.clips if "error" in clip and clip["path"] not in missing)
     _some("Broken", [f"{clip['path']} {clip['error']}" for clip in broken])
     _some("Identical files, kept in one group", [" = ".join(same) for same in found.copies])
+    joined = [one for one in found.related if one["paths"] not in found.copies]
+    _some(
+        "Related clips, kept in one group",
+        [f"same {' and '.join(one['why'])}: {first_few(one['paths'], 4)}" for one in joined],
+    )
     leaks = [f"{clip['path']} ({clip['split']})" for clip in usable if "leaks" in clip]
     _some("Leaks, which share a group with an earlier split and are left out", leaks)
     for remark in found.remarks:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -26,6 +27,12 @@ def _split_commas(value: Any) -> Any:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return value
+
+
+def _not_one(folds: int) -> int:
+    if folds == 1:
+        raise ValueError("it takes at least 2 folds, or 0 for none")
+    return folds
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
@@ -92,6 +99,7 @@ class CorpusSettings(Section):
     classes: Names = ()
     rename: dict[str, str] = {}
     published_images: bool = False
+    find_related: bool = True
     openpose_rate: Annotated[float, Field(ge=1, le=2000)] | None = None
 
 
@@ -268,7 +276,7 @@ class Settings(Section):
         "movement",
         "xclip",
     )
-    cross_validate: Annotated[int, Field(ge=2, le=100)] | None = None
+    cross_validate: Annotated[int, Field(ge=0, le=100), AfterValidator(_not_one)] | None = None
     corpus: CorpusSettings = CorpusSettings()
     windows: WindowSettings = WindowSettings()
     chunks: ChunkSettings = ChunkSettings()

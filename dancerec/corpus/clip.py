@@ -34,6 +34,7 @@ class Clip:
     end: float | None = None
     source: Source | None = None  # None if the file is missing
     may_be_missing: bool = False  # published lists name videos that have since been taken down
+    group_is_final: bool = False
 
     def __post_init__(self) -> None:
         self.group = self.group or _origin(self.path)
@@ -49,6 +50,11 @@ def name_of(path: str) -> str:
     return re.sub(r"\.f(\d{2,4}|(hls|dash)-[^./]+)(-\w+)?$", "", stem if is_extension else path)
 
 
+def is_from_kinetics(path: str) -> bool:
+    cut = _KINETICS_NAME.fullmatch(name_of(path).rpartition("/")[2])
+    return bool(cut and 0 < int(cut[3]) - int(cut[2]) <= _LONGEST_CUT_SECONDS)
+
+
 def _origin(path: str) -> str:
     """The video that a file was cut from, if its name says so, or else the file itself."""
     without_suffix = name_of(path)
@@ -57,10 +63,7 @@ def _origin(path: str) -> str:
         return ucf[1]
     if aist := _AIST_NAME.fullmatch(name):  # one take, from any camera
         return aist[1] + aist[2]
-    cut = _KINETICS_NAME.fullmatch(name)
-    if cut and 0 < int(cut[3]) - int(cut[2]) <= _LONGEST_CUT_SECONDS:
-        return cut[1]
-    return without_suffix
+    return name[:11] if is_from_kinetics(path) else without_suffix
 
 
 def tidy(text: str) -> str:

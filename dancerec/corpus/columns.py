@@ -16,6 +16,7 @@ NAMES = {
     "end": ("stop", "to", "until"),
     "duration": (),
     "sound": (),
+    "grouped_by": (),
 }
 _ENDINGS = {"path": "name|path|file", "label": "name|id", "group": "name|id", "start": "time"}
 _ENDINGS |= {"end": _ENDINGS["start"], "sound": "path|file"}

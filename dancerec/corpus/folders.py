@@ -34,7 +34,7 @@ _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "~$", "lost+found")
 _OUT_MARKER = "/work/format.json"
 _RESULTS = re.compile(
     r"(work|features|model|extract|pilot|words-table)/.*"
-    r"|(predictions|windows|segments|failures|config|metrics|report|manifest|ray)(-\d+)?\.\w+"
+    r"|(predictions|windows|segments|failures|groups|config|metrics|report|manifest|ray)(-\d+)?\.\w+"
 )
 NO_LABEL = re.compile(r"un(labell?ed|sorted|classified)|(no|to)[ _-]?(label|sort)s?", re.I)
 _NO_DANCE = re.compile(

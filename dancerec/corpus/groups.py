@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
@@ -14,6 +14,8 @@ from dancerec.corpus.manifest import Manifest, Row
 from dancerec.errors import first_few
 
 log = logging.getLogger(__name__)
+
+COPY = "footage"  # what copies share
 
 
 def merge_groups(manifest: Manifest) -> Manifest:
@@ -37,7 +39,15 @@ def merge_groups(manifest: Manifest) -> Manifest:
     if disputed:
         log.warning("Identical files have different labels: %s", first_few(disputed))
     names = joined_groups(rows, footage, usable["group"])
-    return manifest.with_columns(group=[names.get(group, group) for group in manifest["group"]])
+    groups, sizes = (
+        manifest["group"],
+        Counter(content for content, _ in set(zip(footage, (r.path for r in rows), strict=True))),
+    )
+    copied = {row.path for row, content in zip(rows, footage, strict=True) if sizes[content] > 1}
+    return manifest.with_columns(
+        group=[names.get(group, group) for group in groups],
+        grouped_by=[COPY if path in copied else None for path in manifest["path"]],
+    )
 
 
 def joined_groups(

@@ -20,6 +20,7 @@ _SCHEMA = pa.schema(
         "end": pa.float64(),
         "label": pa.string(),
         "group": pa.string(),
+        "grouped_by": pa.string(),  # what it was found to share with others of its group
         "split": pa.string(),
         "fold": pa.int32(),  # of cross-validation: the one in which it is tested
         "status": pa.string(),
@@ -57,6 +58,7 @@ class Manifest:
     sources: Mapping[str, Source]  # of the corpus's rows, by key
     root: str  # the folder that the corpus's paths start from
     listed_splits: tuple[str, ...]  # those that the corpus itself names
+    groups_are_final: bool = False  # the user has corrected them, so no more are sought
 
     @classmethod
     def of(cls, clips: Sequence[Clip], root: str) -> Self:

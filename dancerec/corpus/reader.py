@@ -48,7 +48,8 @@ def read_corpus(corpus: Corpus, settings: CorpusSettings, *, open_media: bool = 
     _settle_labels(clips, settings.rename)
     clips = _merge_repeats(clips)
     clips = _choose_classes(clips, settings.classes) if settings.classes else clips
-    return Manifest.of(clips, videos or root)
+    is_final = not settings.find_related or all(clip.group_is_final for clip in clips)
+    return replace(Manifest.of(clips, videos or root), groups_are_final=is_final)
 
 
 def _find_inputs(corpus: Corpus) -> tuple[str, folders.Listing, list[Page]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from dancerec.corpus.folders import is_sound
 from dancerec.errors import ClipError, first_few
-from dancerec.media.decoder import contents_of_each
+from dancerec.media.decoder import Decoder, read_each
 from dancerec.media.source import Contents, Source
 from dancerec.storage import File
 
@@ -32,7 +32,7 @@ def choose_files(
         if open_media and len(files) > 1 and sorted(is_sound(f.location) for f in files) != [0, 1]
         for file in files
     ]
-    opened = dict(zip(doubtful, contents_of_each(map(Source, doubtful)), strict=True))
+    opened = dict(zip(doubtful, read_each(Decoder.contents, map(Source, doubtful)), strict=True))
     chosen = {name: _choose(files, opened, one_each) for name, files in named.items()}
     unused = [
         file.location

@@ -17,6 +17,19 @@ EarlierSplits = Mapping[tuple[str, float], str]  # by a clip's path and start
 _MINIMUM_GROUPS = {"train": 2, "test": 1, "val": 1}  # of each class, met in this order
 _MINIMUM_RECORDINGS = {"train": 1, "test": 1, "val": 0}  # cut into windows, which fold by time
 _SHARES = {"test": 0.1, "val": 0.1, "train": 0.8}
+_FEW_CLIPS, _FOLDS = 200, 5
+
+
+def cross_validated_if_small(manifest: Manifest, settings: Settings) -> tuple[Settings, list[str]]:
+    """Unless the corpus or the settings say how to test. Also says what it decided."""
+    count = int(manifest.is_labelled.sum())
+    is_open = settings.cross_validate is None and len(manifest.listed_splits) < 2
+    if not is_open or settings.windows.length or count >= _FEW_CLIPS:
+        return settings, []
+    return settings.changed({"cross_validate": _FOLDS}), [
+        f"A tenth of {count} clips is too small a test, so each is tested once, in {_FOLDS} folds. "
+        "For one split, which is quicker, add --cross-validate 0"
+    ]
 
 
 def assign_splits(

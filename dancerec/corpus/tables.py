@@ -79,7 +79,9 @@ class ClipTable:
                 if folders.is_media(sound)
                 else None
             )
-            yield _Row(Clip(path, row.get("label"), group, split, start, end), cell, heard)
+            clip = Clip(path, row.get("label"), group, split, start, end)
+            clip.group_is_final = "grouped_by" in row  # it is a run's manifest, corrected
+            yield _Row(clip, cell, heard)
         if not_sounds:
             lines = first_few(not_sounds)
             log.warning(

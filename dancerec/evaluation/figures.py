@@ -1,15 +1,21 @@
 """Test clips' predictions -> the figures in metrics.json."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from dancerec.config.settings import Settings
+from dancerec.corpus.clip import is_from_kinetics
+from dancerec.corpus.manifest import Manifest
 from dancerec.errors import DancerecError
 from dancerec.evaluation import metrics
 from dancerec.fusion import FUSIONS
 from dancerec.inference.model import Model, without
 from dancerec.inference.predictions import Predictions
+
+_TRAINED_ON_KINETICS = ("xclip", "vjepa2")
 
 
 def score_test_clips(model: Model, predictions: Predictions) -> dict[str, Any]:
@@ -31,6 +37,18 @@ def score_test_clips(model: Model, predictions: Predictions) -> dict[str, Any]:
     if folds := int(test.clips.folds.max()) + 1:
         figures["cross_validation"] = {"folds": folds}
     return figures | {"unsure": _unsure(model, test)}
+
+
+def seen_before(manifest: Manifest, settings: Settings) -> list[str]:
+    """A caveat, if a pretrained model has been trained on the test clips."""
+    streams = [name for name in settings.streams if name in _TRAINED_ON_KINETICS]
+    paths = manifest["path"][manifest.is_tested]
+    if not streams or 2 * sum(map(is_from_kinetics, paths)) < len(paths):
+        return []
+    return [
+        f"These clips are named as Kinetics' are, and the model behind {' and '.join(streams)} was "
+        "trained on Kinetics. The figures are too high for new videos: leave it out of --streams."
+    ]
 
 
 def _score(test: Predictions, methods: Iterable[str]) -> dict[str, Any]:
@@ -57,7 +75,7 @@ def _gain(test: Predictions, streams: Sequence[str]) -> dict[str, Any]:
 
 
 def _unsure(model: Model, test: Predictions) -> dict[str, Any]:
-    unsure = np.array(list(map(model.is_unsure, test.by("model")[1])))
+    unsure = np.array(test.reasons, object).astype(bool)
     known = np.isin(test.clips["label"].astype(str), model.classes)
 
     def mean(values: np.ndarray) -> float | None:
@@ -67,5 +85,7 @@ def _unsure(model: Model, test: Predictions) -> dict[str, Any]:
         "below": model.settings.fusion.unsure_below,
         "share": mean(unsure[known]),
         "accuracy_of_the_rest": mean(_right(test, "model")[known & ~unsure]),
+        "accuracy": mean(_right(test, "model")[known & unsure]),
+        "reasons": dict(Counter(filter(None, test.reasons))),
         "share_of_unknown_classes": mean(unsure[~known]),
     }

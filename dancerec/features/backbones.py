@@ -15,7 +15,7 @@ from dancerec.config.settings import BackboneSettings
 from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays, Feature, middle_of
 from dancerec.features.framing import dancers_square
-from dancerec.features.pretrained import load_pretrained, spread_views
+from dancerec.features.pretrained import load_pretrained, spread_views, views_for
 from dancerec.features.weights import hub_weights
 from dancerec.media.source import SILENCE, Contents, Frames, Request, Sound, SoundRequest
 from dancerec.utils import hardware
@@ -31,6 +31,7 @@ BACKBONES = {
         model="openai/whisper-base",
         revision="e37978b90ca9030d5170a5c07aadb050351a65bb",
         layer=3,
+        max_views=6,
         highest_hz=3400,  # low-bit-rate copies have nothing above about 3,700
     ),
     "vjepa2": BackboneSettings(
@@ -42,7 +43,7 @@ BACKBONES = {
 }
 
 _ROWS = 8  # a view's output is pooled to this many vectors, in order of time
-_PICTURE_VIEW_SECONDS, _SOUND_VIEW_SECONDS = 2, 10
+_SOUND_VIEW_SECONDS = 5
 _LOUDNESS = 0.1  # that all sound is brought to, so that a quiet copy is the same
 _PROCESSORS = {
     "picture": "AutoImageProcessor",
@@ -82,7 +83,7 @@ class Backbone(Feature):
             return SoundRequest(*stretch, self._sample_rate) if contents.has_audio else None
         if not contents.layers:
             return None
-        views = min(max(round((end - start) / _PICTURE_VIEW_SECONDS + 0.01), 1), most)
+        views = views_for(end - start, most)
         return spread_views(contents, start, end, (views, self._frames), self._pixels)
 
     def compute(self, media: Frames | Sound) -> Arrays | None:
@@ -112,14 +113,15 @@ class Backbone(Feature):
             return None
         rate = self._sample_rate
         count = math.ceil(len(sound.samples) / rate / _SOUND_VIEW_SECONDS - 0.01) or 1
-        length = max(len(sound.samples) // count, rate)  # short sound is looped
+        length = _SOUND_VIEW_SECONDS * rate  # always, since a model's vectors vary with the length
         samples = sound.samples
         if self.settings.highest_hz:
             samples = sosfilt(
                 cheby2(12, 90, self.settings.highest_hz, fs=rate, output="sos"), samples
             )
         samples = samples * _LOUDNESS / (samples.std() + SILENCE)
-        views = list(np.resize(samples.astype(np.float32), (count, length)))
+        firsts = np.linspace(0, max(len(samples) - length, 0), count).astype(int)
+        views = [np.resize(samples[first:], length).astype(np.float32) for first in firsts]
         # Whisper pads to 30 s, which its first layers do not need.
         is_cut = isinstance(self.models, _FirstWhisperLayers)
         padded = length if is_cut else getattr(self._processor, "n_samples", length)
@@ -127,10 +129,10 @@ class Backbone(Feature):
         tokens = self._tokens(
             self._processor(views, sampling_rate=rate, return_tensors="pt", **options)
         )
-        edges = sound.start_seconds + np.arange(count + 1) * length / rate
+        edges = np.minimum(firsts[:, None] + (0, length), len(samples))
         return {
             "vectors": _pooled(tokens[:, : math.ceil(tokens.shape[1] * length / padded)]),
-            "seconds": np.column_stack([edges[:-1], edges[1:]]).astype(np.float32),
+            "seconds": (sound.start_seconds + edges / rate).astype(np.float32),
         }
 
     def _tokens(self, inputs: Any) -> torch.Tensor:

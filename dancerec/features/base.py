@@ -120,6 +120,13 @@ def middle_of(start: float, end: float, seconds: float) -> tuple[float, float]:
     return start + trim, end - trim
 
 
+def time_span(clip: ClipFeatures) -> np.ndarray:
+    """The first and the last moment that its features show."""
+    times = [one["seconds"].ravel() for one in clip.values() if one and "seconds" in one]
+    known = np.concatenate([*times, np.empty(0)])
+    return np.array([known.min(), known.max()] if len(known) else [0.0, 0.0])
+
+
 def join(pieces: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 

@@ -3,6 +3,7 @@
 They are whatever moves against the background, which takes no detector and suits any costume.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -32,7 +33,8 @@ def find_dancers(images: np.ndarray) -> Box:
     if height > width:
         top, left, tall, wide = find_dancers(images.swapaxes(1, 2))
         return Box(left, top, wide, tall)
-    motion = cv2.resize(_motion(images).mean(axis=0)[None], (width, 1))[0]
+    columns = [changed.mean(axis=0) for changed in changes(images, _SMALL_SIDE)] or [np.zeros(1)]
+    motion = cv2.resize(np.mean(columns, axis=0)[None], (width, 1))[0]
     if motion.mean() < _STILL or width == height:
         return central_box(images)
     # What is everywhere is the camera's doing.
@@ -61,25 +63,29 @@ def dancers_square(images: np.ndarray, pixels: int) -> np.ndarray:
     return np.stack([cv2.resize(part, size, interpolation=cv2.INTER_AREA) for part in parts])
 
 
-def _motion(images: np.ndarray) -> np.ndarray:
-    """(height, width), small: how often each pixel changes, other than by the camera's moving."""
-    size = round(images.shape[2] * _SMALL_SIDE / images.shape[1]), _SMALL_SIDE
+def changes(images: np.ndarray, height: int) -> Iterator[np.ndarray]:
+    """For each frame but the first, the pixels that changed, other than by the camera's moving."""
+    size = round(images.shape[2] * height / images.shape[1]), height
     greys = (cv2.cvtColor(np.ascontiguousarray(image), cv2.COLOR_RGB2GRAY) for image in images)
-    small = [cv2.resize(grey, size, interpolation=cv2.INTER_AREA) for grey in greys]
-    changes = np.zeros(size[::-1], np.float32)
+    small = (cv2.resize(grey, size, interpolation=cv2.INTER_AREA) for grey in greys)
     for before, after in pairwise(small):
-        changes += _differs(after, before) & _differs(after, _aligned(before, after))
-    return changes / max(len(small) - 1, 1)
+        yield _differs(after, before) & _differs(after, _aligned(before, after))
 
 
 def _aligned(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """The first, moved as most of the picture has moved by the second."""
     height, width = before.shape
-    grid: Any = np.mgrid[6:width:12, 6:height:12].reshape(2, -1).T.astype(np.float32, order="C")
+    grid: Any = (
+        np.mgrid[6 : width : height // 8, 6 : height : height // 8]
+        .reshape(2, -1)
+        .T.astype(np.float32, order="C")
+    )
     moved, found, _ = cv2.calcOpticalFlowPyrLK(before, after, grid, grid.copy(), winSize=(11, 11))
     if (is_found := found.ravel() > 0).sum() < 8:
         return before
-    camera, _ = cv2.estimateAffinePartial2D(grid[is_found], moved[is_found], ransacReprojThreshold=1)
+    camera, _ = cv2.estimateAffinePartial2D(
+        grid[is_found], moved[is_found], ransacReprojThreshold=1
+    )
     if camera is None:
         return before
     border = cv2.BORDER_TRANSPARENT

@@ -34,6 +34,11 @@ def load_pretrained(class_name: str, weights: Weights) -> Any:
             chatter.enable_progress_bar()
 
 
+def views_for(seconds: float, most: int = 3) -> int:
+    """One for every two seconds."""
+    return min(max(round(seconds / 2 + 0.01), 1), most)
+
+
 def spread_views(
     contents: Contents, start: float, end: float, shape: tuple[int, int], pixels: int
 ) -> FrameRequest | None:

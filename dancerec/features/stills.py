@@ -9,7 +9,7 @@ from torch import nn
 
 from dancerec.features.base import Arrays, Feature
 from dancerec.features.framing import dancers_square
-from dancerec.features.pretrained import spread_views
+from dancerec.features.pretrained import spread_views, views_for
 from dancerec.features.weights import hub_weights
 from dancerec.media.source import Contents, FrameRequest, Frames
 from dancerec.utils import hardware, speedups
@@ -18,7 +18,6 @@ INCEPTION_WEIGHTS = hub_weights(
     "inception-v3", "timm/inception_v3.tv_in1k", "393d84cc85c467d8fbc0dc81a65c04e87a32572c"
 )
 _PIXELS = 299
-_VIEWS, _VIEW_SECONDS = 3, 2
 _LAYERS = ("Mixed_6e", "Mixed_7b")  # the last one knows more of ImageNet's things than of postures
 
 
@@ -38,9 +37,8 @@ class Stills(Feature):
         return speedups.cast_once(speedups.ready_for_inference(network, self.device), self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
-        views = min(max(round((end - start) / _VIEW_SECONDS + 0.01), 1), _VIEWS)
         # Every other one of X-CLIP's frames, which are decoded anyway.
-        request = spread_views(contents, start, end, (views, 8), _PIXELS)
+        request = spread_views(contents, start, end, (views_for(end - start), 8), _PIXELS)
         return request and request._replace(indices=request.indices[:, ::2])
 
     def compute(self, media: Frames) -> Arrays | None:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
+from dancerec.classifiers.novelty import UNFAMILIAR_FROM
 from dancerec.classifiers.svm import Candidate, Svm, cross_validate
 from dancerec.config.settings import Settings
 from dancerec.corpus.folds import Fold
@@ -20,8 +21,6 @@ from dancerec.fusion.weighted import WeightedFusion, centred, present
 log = logging.getLogger(__name__)
 
 FUSIONS = ("average", "weighted", "svm", "model")
-_UNFAMILIAR_FROM = 2.25  # standard deviations beyond a typical held-out clip
-_UNFAMILIAR_SLOPE = 4.0
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,8 @@ class Fusion:
     svm: Svm
     skills: np.ndarray  # (streams,) 0 at chance, 1 if never wrong
 
-    def probabilities(self, scores: np.ndarray, novelty: np.ndarray) -> dict[str, np.ndarray]:
-        """(clips, classes) by each way of fusing, and by the chosen one as `model`.
-
-        `novelty` is (clips, streams), NaN for a stream that does not measure it.
-        """
+    def probabilities(self, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """(clips, classes) by each way of fusing, and by the chosen one as `model`."""
         weighted = self.weighted.probabilities(scores)
         # The SVM may never have seen a stream missing. The weighted sum works with any subset.
         complete = present(scores).all(axis=1, keepdims=True)
@@ -46,23 +42,20 @@ class Fusion:
                 complete, np.exp(self.svm.log_probabilities(vectors(scores))), weighted
             ),
         }
-        return fused | {
-            "model": flatten_towards_uniform(
-                fused[self.method], self._unfamiliarity(scores, novelty)
-            )
-        }
+        return fused | {"model": fused[self.method]}
 
-    def _unfamiliarity(self, scores: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-        """In 0..1. New music does not make a clip unfamiliar if the music never told the dance."""
-        votes = self.skills**2 * present(scores)
+    def is_unfamiliar(
+        self, scores: np.ndarray, novelty: np.ndarray, hears: np.ndarray
+    ) -> np.ndarray:
+        """New music does not make a clip so if the music never told the dance.
+
+        `novelty` is (clips, streams), NaN for a stream that does not measure it, and `hears` marks
+        the streams of sound.
+        """
+        skills = self.skills**2 * present(scores)
+        votes = (skills[:, None] * (hears[:, None] == hears)).max(axis=2)  # the best of its kind
         weighed = np.nan_to_num(novelty) * votes / (votes.max(axis=1, keepdims=True) + 1e-9)
-        return expit(_UNFAMILIAR_SLOPE * (weighed.max(axis=1) - _UNFAMILIAR_FROM))
-
-
-def flatten_towards_uniform(probabilities: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """Spreads a `share` of each row over all classes. Their order stays as it was."""
-    share = 0.999 * share[:, None]
-    return (1 - share) * probabilities + share / probabilities.shape[1]
+        return weighed.max(axis=1) > UNFAMILIAR_FROM
 
 
 def vectors(scores: np.ndarray) -> np.ndarray:

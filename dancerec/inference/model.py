@@ -18,14 +18,16 @@ from dancerec.errors import DamagedFile, DancerecError, UsageError
 from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.fusion import Fusion
 from dancerec.fusion.weighted import WeightedFusion, present
+from dancerec.inference.answers import DOUBT, Doubt, reason_for
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
 from dancerec.streams import features_for, make_streams, stream_of
-from dancerec.streams.ensemble import Ensemble
+from dancerec.streams.ensemble import SECONDS, STILL, Ensemble
 from dancerec.utils.hashing import fingerprint
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
+_ENOUGH_SECONDS = 5  # to answer for, however long the training clips were
 _NOT_RECIPE = {"corpus", "resources", "published", "families", "cross_validate"}
 # The features' versions in a model that records none. Its streams all have version 1.
 _FIRST_VERSIONS = dict.fromkeys(
@@ -54,10 +56,13 @@ class Predictor(ABC):
 
     @abstractmethod
     def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        """For each clip, (classes,) by each method, `model` among them; None if it has no input."""
+        """For each clip, (classes,) by each method, `model` among them, and its `DOUBT`.
 
-    def is_unsure(self, confidence: float) -> bool:
-        return confidence < self.settings.fusion.unsure_below
+        None if it has no input.
+        """
+
+    def reason(self, confidence: float, doubt: int) -> str | None:
+        return reason_for(confidence, doubt, self.settings.fusion.unsure_below)
 
 
 @dataclass
@@ -67,6 +72,7 @@ class Model(Predictor):
     ensemble: Ensemble
     fusion: Fusion
     clip_seconds: float
+    knows_stills: bool = False  # it has learnt from clips in which nothing moves
 
     @property
     def identity(self) -> str:
@@ -112,8 +118,17 @@ class Model(Predictor):
                 give(name, clips, softmax(scores[clips, own.argmax()], axis=1))
             give_weighted(without(name), ~own)
         if (usable := has.any(axis=1)).any():
-            for method, rows in self.fusion.probabilities(scores[usable], novelty[usable]).items():
+            for method, rows in self.fusion.probabilities(scores[usable]).items():
                 give(method, usable, rows)
+        unfamiliar = self.fusion.is_unfamiliar(scores, novelty, self.ensemble.hears)
+        least_seconds = min(self.clip_seconds / 2, _ENOUGH_SECONDS)
+        for answer, result, is_unfamiliar in zip(answers, results, unfamiliar, strict=True):
+            if result and STILL in result and not self.knows_stills:
+                answer.setdefault("model", softmax(self.fusion.weighted.log_prior))
+                answer[DOUBT] = np.array([Doubt.NO_DANCE])
+            elif result and answer:
+                doubt = Doubt.SHORT if result[SECONDS][0] < least_seconds else Doubt.NONE
+                answer[DOUBT] = np.array([Doubt.UNFAMILIAR if is_unfamiliar else doubt])
         return [answer or None for answer in answers]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
@@ -179,6 +194,7 @@ class Model(Predictor):
             Ensemble(make_streams(settings), members, len(classes)),
             Fusion(fusion["method"], weighted, svm, np.array(fusion["skills"])),
             description["clip_seconds"],
+            description.get("knows_stills", False),
         )
         model._compare_versions(description.get("versions", {}))
         return model
@@ -209,6 +225,7 @@ class Model(Predictor):
             "format": FORMAT,
             "classes": self.classes,
             "clip_seconds": self.clip_seconds,
+            "knows_stills": self.knows_stills,
             "members": self.ensemble.names,
             "fusion": {
                 "method": self.fusion.method,

@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 
 from dancerec.corpus.manifest import Manifest
-from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.features.base import Arrays, ClipFeatures, time_span
 from dancerec.fusion import FUSIONS
+from dancerec.inference.answers import DOUBT, combine
 from dancerec.inference.model import Model, Predictor, without
 from dancerec.streams.base import RESULT, ClipTransform
 from dancerec.utils.hashing import fingerprint
@@ -23,7 +24,10 @@ def methods_of(streams: Iterable[str]) -> list[str]:
 
 
 class TopK(ClipTransform):
-    """Gives `top`: (methods, 2, kept) classes and probabilities, 0 where a method has none."""
+    """Gives `top`: (methods, 2, kept) classes and probabilities, 0 where a method has none.
+
+    With it come the clip's `DOUBT` and the `span` of time that its features show.
+    """
 
     def __init__(
         self, predictor: Predictor, methods: Sequence[str] = ("model",), *, of_windows: bool = False
@@ -33,13 +37,16 @@ class TopK(ClipTransform):
         self._kept = (
             len(predictor.classes) if of_windows or predictor.settings.windows.length else 1
         )
-        self.identity = fingerprint(predictor.identity, methods, self._kept)
+        self.identity = fingerprint(DOUBT, predictor.identity, methods, self._kept)
 
     def use(self, device: str) -> None:
         self.predictor.use(device)
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        return [answer and {"top": self._top(answer)} for answer in self._answers(clips)]
+        return [
+            answer and {"top": self._top(answer), DOUBT: answer[DOUBT], "span": time_span(clip)}
+            for clip, answer in zip(clips, self._answers(clips), strict=True)
+        ]
 
     def _answers(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
         return self.predictor.probabilities(clips)
@@ -68,8 +75,9 @@ def all_probabilities(top: np.ndarray) -> np.ndarray:
 class Predictions:
     clips: Manifest
     top: np.ndarray  # (clips, methods, 2, kept)
+    doubts: np.ndarray  # (clips,)
     methods: Sequence[str]
-    classes: Sequence[str]
+    predictor: Predictor
 
     @classmethod
     def of(cls, manifest: Manifest, results: Mapping[str, Arrays], top: TopK) -> Self:
@@ -77,17 +85,24 @@ class Predictions:
         clips = manifest.usable
         tops = [results[key]["top"] for key in clips.keys]
         stacked = np.stack(tops) if tops else np.empty((0, len(top.methods), 2, 1))
-        return cls(clips, stacked, top.methods, top.predictor.classes)
+        doubts = np.array([results[key][DOUBT][0] for key in clips.keys], int)
+        return cls(clips, stacked, doubts, top.methods, top.predictor)
+
+    @property
+    def reasons(self) -> list[str | None]:
+        return list(map(self.predictor.reason, self.by("model")[1], self.doubts))
 
     def by(self, method: str) -> tuple[np.ndarray, np.ndarray]:
         """Each clip's best class and its probability: None and 0 without that method's input."""
         best, probability = self.top[:, self.methods.index(method), :, 0].astype(float).T
-        labels = np.array(self.classes, object)[best.astype(int)]
+        labels = np.array(self.predictor.classes, object)[best.astype(int)]
         labels[probability == 0] = None
         return labels, probability
 
     def where(self, mask: np.ndarray) -> Self:
-        return replace(self, clips=self.clips.where(mask), top=self.top[mask])
+        return replace(
+            self, clips=self.clips.where(mask), top=self.top[mask], doubts=self.doubts[mask]
+        )
 
     def by_recording(self) -> Self:
         """A recording's answer is the mean of its windows' probabilities."""
@@ -95,7 +110,19 @@ class Predictions:
         probabilities = all_probabilities(self.top)
         windows = np.add.reduceat(probabilities.any(axis=2, keepdims=True) * 1, firsts)
         means = np.add.reduceat(probabilities, firsts) / np.maximum(windows, 1)
-        return replace(self, clips=recordings, top=_likeliest(means, 1))
+        model, doubts = self.methods.index("model"), np.zeros(len(firsts), int)
+        below = self.predictor.settings.fusion.unsure_below
+        for number, own in enumerate(np.split(np.arange(len(self.top)), firsts[1:])):
+            answer = combine(probabilities[own, model], self.doubts[own], below)
+            means[number, model], doubts[number] = answer.probabilities, answer.doubt
+        return replace(self, clips=recordings, top=_likeliest(means, 1), doubts=doubts)
+
+    def updated(self, others: "Predictions") -> Self:
+        """With the answers of `others`, which are for some of the same rows of the corpus."""
+        top, doubts = self.top.copy(), self.doubts.copy()
+        places = self.clips["row"].searchsorted(others.clips["row"])
+        top[places], doubts[places] = others.top, others.doubts
+        return replace(self, top=top, doubts=doubts)
 
 
 def _likeliest(probabilities: np.ndarray, count: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from dancerec.errors import ClipError, DancerecError, UsageError
 from dancerec.features.base import Arrays
 from dancerec.features.extractor import Extraction, Extractor, clips_per_batch
 from dancerec.inference import zero_shot
+from dancerec.inference.answers import Answer, combine, is_long, sample_windows
 from dancerec.inference.model import Model, Predictor, no_input
 from dancerec.inference.timeline import Segment, find_segments, sliding
 from dancerec.media.skeletons import openpose
@@ -31,13 +32,15 @@ ModelChoice = tuple[str, Sequence[str] | None, float | None]  # as `open_predict
 
 @dataclass(frozen=True)
 class Prediction:
-    label: str
+    label: str | None  # None if the clip shows no dance
     probabilities: dict[str, float]  # the most likely first
     unsure: bool
+    reason: str | None = None  # if unsure: close, unfamiliar, mixed or no dance
+    shares: dict[str, float] | None = None  # if mixed: how much of the clip is each dance
 
     @property
     def confidence(self) -> float:
-        return self.probabilities[self.label]
+        return max(self.probabilities.values())
 
 
 class Recognizer:
@@ -85,15 +88,11 @@ class Recognizer:
         start_seconds: float | None = None,
         end_seconds: float | None = None,
     ) -> Prediction:
-        source = self._source(path, start_seconds, end_seconds)
-        if (windows := self._predictor.settings.windows).length:
-            spans, _ = self._cut(source, windows)
-            rows = [row for row in self._sweep(source, spans) if row is not None]
-            return self._prediction(np.mean(rows, axis=0))
-        [answer] = self._finish([self._extractor.prepare(source)])
-        if isinstance(answer, ClipError):
-            raise answer
-        return answer
+        answer = self._prepare(self._source(path, start_seconds, end_seconds))
+        [finished] = self._finish([answer]) if isinstance(answer, Extraction) else [answer]
+        if isinstance(finished, ClipError):
+            raise finished
+        return finished
 
     def predict_many(
         self, paths: Iterable[Location | InMemoryClip]
@@ -104,9 +103,7 @@ class Recognizer:
 
         def prepare(path: Location | InMemoryClip) -> Extraction | Prediction | ClipError:
             try:
-                if self._predictor.settings.windows.length:  # its windows are batch enough
-                    return self.predict(path)
-                return self._extractor.prepare(self._source(path))
+                return self._prepare(self._source(path))
             except ClipError as error:
                 return error
 
@@ -127,12 +124,12 @@ class Recognizer:
         windows, source = sliding(self._predictor, window_seconds, step_seconds), self._source(path)
         spans, stretch = self._cut(source, windows)
 
-        def probabilities() -> Iterator[np.ndarray | None]:
-            for row, (_, end) in zip(self._sweep(source, spans), spans.tolist(), strict=True):
+        def answers() -> Iterator[Answer | None]:
+            for answer, (_, end) in zip(self._sweep(source, spans), spans.tolist(), strict=True):
                 on_progress(end)
-                yield row
+                yield answer
 
-        return find_segments(self._predictor, windows, spans, stretch, probabilities())
+        return find_segments(self._predictor, windows, spans, stretch, answers())
 
     def duration(self, path: Location | InMemoryClip) -> float:
         """In seconds."""
@@ -143,6 +140,22 @@ class Recognizer:
     ) -> Source:
         return source_at(path, start, end, self._predictor.settings.corpus.openpose_rate)
 
+    def _prepare(self, source: Source) -> Extraction | Prediction:
+        """A clip's features, which wait for a batch; or the answer of its windows."""
+        predictor = self._predictor
+        start, end = self._extractor.contents(source).stretch(source)
+        if predictor.settings.windows.length:
+            spans, _ = self._cut(source, predictor.settings.windows)
+        elif is_long(end - start, predictor.clip_seconds):
+            spans = sample_windows(start, end, predictor.clip_seconds)
+        else:
+            return self._extractor.prepare(source)
+        answers = [answer[:2] for answer in self._sweep(source, spans) if answer]
+        probabilities, doubts = map(np.array, zip(*answers, strict=True))
+        return self._prediction(
+            combine(probabilities, doubts, predictor.settings.fusion.unsure_below)
+        )
+
     def _finish(self, clips: Sequence[Extraction]) -> list[Prediction | ClipError]:
         finished = self._extractor.finish(clips)
         features = [one.features for one in finished if isinstance(one, Extraction)]
@@ -150,22 +163,28 @@ class Recognizer:
 
         def outcome(answer: Arrays | None) -> Prediction | ClipError:
             failure = ClipError(no_input(self._predictor.settings))
-            return self._prediction(answer["model"]) if answer else failure
+            return self._prediction(Answer.of(answer)) if answer else failure
 
         return [one if isinstance(one, ClipError) else outcome(next(answers)) for one in finished]
 
-    def _prediction(self, row: np.ndarray) -> Prediction:
-        ranked = dict(sorted(zip(self.classes, row.tolist(), strict=True), key=lambda p: -p[1]))
-        label = next(iter(ranked))
-        return Prediction(label, ranked, self._predictor.is_unsure(ranked[label]))
+    def _prediction(self, answer: Answer) -> Prediction:
+        def ranked(values: np.ndarray) -> list[tuple[str, float]]:
+            return sorted(zip(self.classes, values.tolist(), strict=True), key=lambda p: -p[1])
+
+        probabilities, shares = ranked(answer.probabilities), None
+        reason = self._predictor.reason(probabilities[0][1], answer.doubt)
+        if reason == "mixed" and answer.shares is not None:
+            shares = {label: share for label, share in ranked(answer.shares) if share}
+        label = None if reason == "no dance" else probabilities[0][0]
+        return Prediction(label, dict(probabilities), reason is not None, reason, shares)
 
     def _cut(self, source: Source, windows: WindowSettings) -> tuple[np.ndarray, Sequence[float]]:
         contents = self._extractor.contents(source)
         stretch = contents.stretch(source)
         return cut(contents, *stretch, windows), stretch
 
-    def _sweep(self, source: Source, spans: np.ndarray) -> Iterator[np.ndarray | None]:
-        """Each window's probabilities. None if it is damaged, or lacks the model's input."""
+    def _sweep(self, source: Source, spans: np.ndarray) -> Iterator[Answer | None]:
+        """Each window's answer. None if it is damaged, or lacks the model's input."""
         answered, damage = False, None
         for extraction in self._extractor.sweep(source, spans):
             if isinstance(extraction, ClipError):
@@ -175,7 +194,7 @@ class Recognizer:
             else:
                 [answer] = self._predictor.probabilities([extraction.features])
             answered |= answer is not None
-            yield answer["model"] if answer else None
+            yield Answer.of(answer) if answer else None
         if not answered:
             raise damage or ClipError(no_input(self._predictor.settings))
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from dancerec.config.settings import WindowSettings
 from dancerec.errors import UsageError
+from dancerec.inference.answers import Answer, Doubt
 from dancerec.inference.model import Predictor
 
 
 class WindowScore(NamedTuple):
     start: float
     end: float
-    probabilities: np.ndarray | None  # None where there is no picture or sound to score
+    probabilities: np.ndarray | None  # None where there is nothing familiar to score
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,17 @@ def find_segments(
     windows: WindowSettings,
     spans: np.ndarray,
     stretch: Sequence[float],
-    probabilities: Iterable[np.ndarray | None],
+    answers: Iterable[Answer | None],
 ) -> Iterator[Segment]:
-    """The segments of a stretch, from the probabilities of its (windows, 2) `spans`."""
+    """The segments of a stretch, from the answers for its (windows, 2) `spans`."""
     # Each window speaks for the time that is nearer to its middle than to another's.
     middles = spans.mean(axis=1)
     edges = [stretch[0], *((middles[1:] + middles[:-1]) / 2).tolist(), stretch[1]]
-    scores = (WindowScore(*at, row) for at, row in zip(pairwise(edges), probabilities, strict=True))
     threshold = predictor.settings.fusion.unsure_below
+    # Short windows are what the user has asked for.
+    gaps = (Doubt.UNFAMILIAR, Doubt.NO_DANCE) if threshold else ()
+    rows = (one.probabilities if one and one.doubt not in gaps else None for one in answers)
+    scores = (WindowScore(*at, row) for at, row in zip(pairwise(edges), rows, strict=True))
     return merge(scores, predictor.classes, threshold, min((windows.length or 0) / 2, 2))
 
 

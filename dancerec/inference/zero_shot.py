@@ -1,20 +1,22 @@
 """Naming dances with no training: X-CLIP compares the video with each label's text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from dancerec.config.settings import EmbeddingSettings, Settings
 from dancerec.corpus.clip import tidy
 from dancerec.corpus.published import KINETICS_400_DANCES
 from dancerec.errors import UsageError
+from dancerec.features.activity import ACTIVITY, Activity, is_still
 from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.features.embedding import Embedding
-from dancerec.fusion import flatten_towards_uniform
+from dancerec.inference.answers import DOUBT, Doubt
 from dancerec.inference.model import Predictor
 from dancerec.utils.hashing import fingerprint
 
@@ -28,6 +30,9 @@ _NOT_DANCES = (
     "doing make-up", "a baby", "an animal", "a landscape", "an empty stage", "a title card",
     "a black screen",
 )  # fmt: skip
+_ELSEWHERE_ODDS = 2 / 3
+_OTHER_DANCES = sorted(KINETICS_400_DANCES)  # they tell a dance that has no label from no dance
+_TRAINED_ADVANTAGE = 4  # logits, at most
 
 
 @dataclass
@@ -56,18 +61,31 @@ class ZeroShot(Predictor):
     def features(self) -> dict[str, Feature]:
         own = {label.casefold() for label in self.classes}
         others = [text for text in _NOT_DANCES if text not in own]
-        return {"matches": _Matches(self.settings.embedding, [*self.classes, *others])}
+        matches = _Matches(self.settings.embedding, [*self.classes, *others, *_OTHER_DANCES])
+        return {"matches": matches, ACTIVITY: Activity()}
 
     def use(self, device: str) -> None:
         pass
 
     def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        return [clip["matches"] and self._answer(clip["matches"]["logits"]) for clip in clips]
+        return [clip["matches"] and self._answer(clip["matches"], is_still(clip)) for clip in clips]
 
-    def _answer(self, views: np.ndarray) -> Arrays:
-        logits, count = views.astype(float).mean(axis=0, keepdims=True), len(self.classes)
-        elsewhere = softmax(logits, axis=1)[:, count:].sum(axis=1)
-        return {"model": flatten_towards_uniform(softmax(logits[:, :count], axis=1), elsewhere)[0]}
+    def _answer(self, matches: Arrays, still: bool) -> Arrays:
+        logits, count = matches["logits"].astype(float).mean(axis=0), len(self.classes)
+        own, not_dances, dances = np.split(logits, [count, len(logits) - len(_OTHER_DANCES)])
+        doubt = Doubt.NO_DANCE if still else Doubt.NONE
+        if not still and logsumexp(not_dances) > logsumexp(own) + np.log(_ELSEWHERE_ODDS):
+            is_dance = logsumexp([*own, *dances]) > logsumexp(not_dances) + 1
+            doubt = Doubt.UNFAMILIAR if is_dance else Doubt.NO_DANCE
+        # X-CLIP favours the dances that it was trained on, so their lead over others counts less.
+        is_trained = np.array([_stem(label) in map(_stem, _OTHER_DANCES) for label in self.classes])
+        lead = own.max() - own[~is_trained].max(initial=-np.inf)
+        own = own - is_trained * np.clip(lead - 0.01, 0, _TRAINED_ADVANTAGE)
+        return {"model": softmax(own), DOUBT: np.array([doubt])}
+
+
+def _stem(label: str) -> str:
+    return re.sub(r"danc(e|ing)|[\W_]", "", label.casefold())
 
 
 class _Matches(Embedding):

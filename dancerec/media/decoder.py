@@ -7,9 +7,9 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from dancerec.errors import ClipError, DancerecError
 from dancerec.media.source import Contents, FrameRequest, Media, Request, Source
@@ -17,6 +17,8 @@ from dancerec.media.source import Contents, FrameRequest, Media, Request, Source
 _CALLS_PER_PROCESS = 1000  # decord leaks memory
 _SLOWEST_BYTES_PER_SECOND = 2e6
 _SLOWEST_PIXELS_PER_SECOND = 2e6
+
+T = TypeVar("T")
 
 
 class Decoder:
@@ -80,23 +82,23 @@ class Decoder:
         return answer
 
 
-def contents_of_each(
-    sources: Iterable[Source], timeout_seconds: float = 60
-) -> Iterator[Contents | ClipError]:
-    """Opens the sources side by side, with a decoder for each of this machine's cores."""
+def read_each(
+    read: Callable[[Decoder, Source], T], sources: Iterable[Source], timeout_seconds: float = 60
+) -> Iterator[T | ClipError]:
+    """Reads the sources side by side, with a decoder for each of this machine's cores."""
     own = threading.local()
 
     def start() -> None:
         own.decoder = Decoder(timeout_seconds)
 
-    def contents(source: Source) -> Contents | ClipError:
+    def attempt(source: Source) -> T | ClipError:
         try:
-            return own.decoder.contents(source)
+            return read(own.decoder, source)
         except ClipError as error:
             return error
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16), initializer=start) as pool:
-        yield from pool.map(contents, sources)
+        yield from pool.map(attempt, sources)
 
 
 class _Child:

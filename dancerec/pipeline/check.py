@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from dancerec.config.settings import Settings
+from dancerec.corpus import related
 from dancerec.corpus.groups import merge_groups
 from dancerec.corpus.manifest import LEAKING, OK, Manifest
 from dancerec.corpus.reader import Corpus, read_corpus
-from dancerec.corpus.splits import assign_splits
+from dancerec.corpus.related.signatures import signature
+from dancerec.corpus.splits import assign_splits, cross_validated_if_small
 from dancerec.errors import ClipError, DancerecError
-from dancerec.media.decoder import contents_of_each
+from dancerec.media.decoder import Decoder, read_each
 from dancerec.media.windows import cut
 from dancerec.utils.progress import Progress
 
@@ -23,6 +25,7 @@ class CorpusCheck:
     missing: list[str]
     copies: list[list[str]]  # the paths of identical files
     remarks: list[str]
+    related: list[dict[str, list[str]]]  # for each group that was found: `why`, and its `paths`
 
 
 def check(corpus: Corpus, settings: Settings, *, open_media: bool) -> CorpusCheck:
@@ -32,6 +35,10 @@ def check(corpus: Corpus, settings: Settings, *, open_media: bool) -> CorpusChec
     else:
         manifest, media, spans = listed.with_columns(status=[OK] * len(listed)), {}, {}
     manifest = merge_groups(manifest)
+    manifest, caveats = related.join_related(
+        manifest, _signatures(manifest, settings) if open_media else {}
+    )
+    settings, on_folds = cross_validated_if_small(manifest, settings)
     trial = manifest.cut(spans, None) if spans else manifest
     try:
         trial, remarks = assign_splits(trial, settings)
@@ -39,12 +46,13 @@ def check(corpus: Corpus, settings: Settings, *, open_media: bool) -> CorpusChec
         remarks = [f"`run` would stop: {error}"]
     firsts = trial.take(np.unique(trial["row"], return_index=True)[1])
     clips = []
-    for row, tried in zip(manifest, firsts, strict=True):
+    for row, tried, grouped_by in zip(manifest, firsts, manifest["grouped_by"], strict=True):
         # A corpus's own splits are shown as listed; the remarks say what a run makes of them.
         split = row.split or (tried.split if tried.fold is None else "test")
         notable = {
             "start": row.start,
             "end": row.end,
+            "grouped_by": grouped_by,
             "leaks": tried.status == LEAKING or None,
             "windows": len(spans.get(row.key, ())) or None,
             "error": None if row.status == OK else row.reason,
@@ -58,7 +66,19 @@ def check(corpus: Corpus, settings: Settings, *, open_media: bool) -> CorpusChec
     for digest, path in zip(manifest["digest"], manifest["path"], strict=True):
         paths[digest].add(path)
     copies = [sorted(same) for digest, same in paths.items() if digest and len(same) > 1]
-    return CorpusCheck(clips, listed["path"][~listed.is_usable].tolist(), copies, remarks)
+    missing, remarks = listed["path"][~listed.is_usable].tolist(), [*caveats, *on_folds, *remarks]
+    return CorpusCheck(clips, missing, copies, remarks, related.summary(manifest))
+
+
+def _signatures(manifest: Manifest, settings: Settings) -> dict[str, np.ndarray]:
+    sources, records = related.sources_to_compare(manifest), {}
+    found = read_each(signature, sources.values(), settings.resources.decode_timeout_seconds)
+    with Progress("Finding related clips", len(sources), "clips") as progress:
+        for key, arrays in zip(sources, found, strict=True):
+            progress.advance()
+            if not isinstance(arrays, ClipError):
+                records[key] = arrays["record"]
+    return records
 
 
 def _open_all(
@@ -66,7 +86,9 @@ def _open_all(
 ) -> tuple[Manifest, dict[str, dict[str, Any]], dict[str, np.ndarray]]:
     """With failures and digests; and by key, what each file holds and where it would be cut."""
     sources = {key: manifest.sources[key] for key in manifest.usable.keys}
-    opened = contents_of_each(sources.values(), settings.resources.decode_timeout_seconds)
+    opened = read_each(
+        Decoder.contents, sources.values(), settings.resources.decode_timeout_seconds
+    )
     failures, digests, media, spans = {}, {}, {}, {}
     with Progress("Checking", len(sources), "clips") as progress:
         for (key, source), contents in zip(sources.items(), opened, strict=True):

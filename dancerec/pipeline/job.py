@@ -16,14 +16,18 @@ import pyarrow.compute as pc
 from dancerec import storage
 from dancerec.config.settings import Settings, WindowSettings
 from dancerec.corpus.clip import NO_SUCH_FILE
+from dancerec.corpus.groups import merge_groups
 from dancerec.corpus.manifest import FAILED, MISSING, Manifest
 from dancerec.corpus.reader import Corpus, read_corpus
+from dancerec.corpus.related import Grouping, join_related, signatures, sources_to_compare
 from dancerec.distributed.cluster import Cluster
 from dancerec.distributed.map import Stats
 from dancerec.errors import DancerecError
+from dancerec.features.activity import ACTIVITY
 from dancerec.features.base import Arrays, Feature
 from dancerec.features.store import Store, StoredClips, Table
 from dancerec.features.weights import Weights
+from dancerec.inference.answers import sample_windows
 from dancerec.inference.model import no_input
 from dancerec.inference.predictions import Predictions, TopK
 from dancerec.media.decoder import Decoder
@@ -146,6 +150,19 @@ class Job:
         manifest, cuts = self._probe("Cutting", read, manifest, self.store.table(table, recipe))
         return manifest.cut({key: cut["seconds"] for key, cut in cuts.items()}, recipe), cuts
 
+    def sample_windows(self, manifest: Manifest, clip_seconds: float) -> Manifest:
+        """With a few windows in the place of each long clip."""
+        recipe, read = ["sample", clip_seconds], partial(_sample_windows, clip_seconds)
+        manifest, cuts = self._probe("Cutting", read, manifest, self.store.table("windows", recipe))
+        return manifest.cut({key: cut["seconds"] for key, cut in cuts.items()}, recipe)
+
+    def group(self, manifest: Manifest) -> Grouping:
+        """Joins the groups of related clips."""
+        manifest, table = merge_groups(manifest), self.store.table("signatures", signatures.VERSION)
+        sources = sources_to_compare(manifest)
+        found, _ = self.cluster.probe("Finding related clips", signatures.signature, sources, table)
+        return join_related(manifest, {key: arrays["record"] for key, arrays in found.items()})
+
     def extract(
         self,
         manifest: Manifest,
@@ -163,7 +180,9 @@ class Job:
             lacking = StoredClips.find(manifest.usable.keys, tables).lacking()
             manifest = pilot.choose(manifest, lacking, sample, self.settings.seed)
         stored, stats = self.cluster.extract(title, manifest.usable, features, into)
-        has_input = np.any([stored.has_input([name]) for name in tables], axis=0)
+        has_input = np.any(
+            [stored.has_input([name]) for name in tables if name != ACTIVITY], axis=0
+        )
         unusable = [*stored.take(np.flatnonzero(~has_input)).keys, *stored.lacking()]
         reasons = dict.fromkeys(unusable, no_input(self.settings)) | stats.failures
         keys = manifest.table["key"]
@@ -205,6 +224,10 @@ class Job:
 def _revision(decoder: Decoder, source: Source) -> Arrays:
     decoder.contents(source).stretch(source)  # which refuses more than it once did
     return {"revision": np.array([decoder.revision(source)])}
+
+
+def _sample_windows(clip_seconds: float, decoder: Decoder, source: Source) -> Arrays:
+    return {"seconds": sample_windows(*decoder.contents(source).stretch(source), clip_seconds)}
 
 
 def _windows(settings: WindowSettings, decoder: Decoder, source: Source) -> Arrays:

@@ -16,8 +16,9 @@ from dancerec.distributed.map import Stats
 from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays
 from dancerec.features.store import StoredClips
+from dancerec.inference.answers import DOUBT, Answer, is_long
 from dancerec.inference.model import Model, Predictor
-from dancerec.inference.predictions import TopK, all_probabilities
+from dancerec.inference.predictions import Predictions, TopK, all_probabilities
 from dancerec.inference.recognizer import ModelChoice, open_predictor
 from dancerec.inference.timeline import Segment, find_segments, sliding
 from dancerec.pipeline import pilot, results
@@ -43,16 +44,14 @@ def label(
     top = TopK(predictor)
     with _start(predictor, corpus, out, store, settings, sample) as (job, whole, prefix):
         whole = job.clips_of(whole)
-        manifest, stored, stats = job.extract(
-            whole, predictor.features, None if store else top, sample
-        )
-        if store:
-            stored = job.cluster.transform("Labelling", top, stored)
-        manifest, predictions = job.predictions(manifest, stored.load_by_key(RESULT), top)
+        manifest, found, stats = _answer(job, whole, top, keeps_features=bool(store), sample=sample)
+        manifest, predictions = job.predictions(manifest, found, top)
+        if long := _long_clips(predictions, found):
+            predictions = _by_windows(job, predictions, long, keeps_features=bool(store))
         figures: dict[str, Any] = {"clips": results.counts(manifest)}
         if sample:
             figures["pilot"] = pilot.project(stats, len(whole.usable), job.cluster.capacity)
-        files = results.prediction_files(predictor, predictions)
+        files = results.prediction_files(predictions)
         return job.finish(manifest, figures | {"seconds": clock.read()}, files, prefix)
 
 
@@ -81,6 +80,36 @@ def label_segments(
             figures["pilot"] = pilot.project(stats, len(whole.usable), capacity, per_clip)
         files = results.segment_files(segments)
         return job.finish(manifest, figures | {"seconds": clock.read()}, files, prefix)
+
+
+def _answer(
+    job: Job, clips: Manifest, top: TopK, *, keeps_features: bool, sample: int | None = None
+) -> tuple[Manifest, dict[str, Arrays], Stats]:
+    features = top.predictor.features
+    clips, stored, stats = job.extract(clips, features, None if keeps_features else top, sample)
+    if keeps_features:
+        stored = job.cluster.transform("Labelling", top, stored)
+    return clips, stored.load_by_key(RESULT), stats
+
+
+def _long_clips(predictions: Predictions, found: Mapping[str, Arrays]) -> Manifest:
+    """Found by their features, since opening every file first would cost a pass over them all."""
+    clips, clip_seconds = predictions.clips, predictions.predictor.clip_seconds
+    # They may be of only a part of the clip, but then of its middle.
+    lengths = (found[row.key]["span"].sum() - 2 * (row.start or 0) for row in clips)
+    is_cut = clips.has_windows
+    return clips.where(np.array([is_long(n, clip_seconds) and not is_cut for n in lengths], bool))
+
+
+def _by_windows(
+    job: Job, predictions: Predictions, long: Manifest, *, keeps_features: bool
+) -> Predictions:
+    """With the `long` clips answered as `predict` answers them."""
+    top = TopK(predictions.predictor, of_windows=True)
+    windows = job.sample_windows(long, top.predictor.clip_seconds)
+    windows, found, _ = _answer(job, windows, top, keeps_features=keeps_features)
+    _, answers = job.predictions(windows, found, top)
+    return predictions.updated(answers.by_recording()) if found else predictions
 
 
 @contextmanager
@@ -135,11 +164,12 @@ def _segments(
     """`stored` has the result of each of `clips`. Only a part of them is in memory at a time."""
     positions = np.arange(len(stored))
     parts = np.array_split(positions, len(positions) // _WINDOWS_AT_ONCE + 1)
-    tops = (
-        one["top"] for part in parts for one in filter(None, stored.take(part).load_all(RESULT))
-    )
+    tops = (one for part in parts for one in filter(None, stored.take(part).load_all(RESULT)))
     for _, own in groupby(zip(clips, tops, strict=True), lambda pair: pair[0].row):
-        answers = {row.start: (row, all_probabilities(top[0])) for row, top in own}
+        answers = {
+            row.start: (row, Answer(all_probabilities(one["top"][0]), one[DOUBT][0]))
+            for row, one in own
+        }
         row = next(iter(answers.values()))[0]
         spans, stretch = (cuts[str(row.recording)][name] for name in ("seconds", "stretch"))
         rows = (answers[start][1] if start in answers else None for start in spans[:, 0].tolist())

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 
 from dancerec.config.settings import Settings
 from dancerec.corpus.manifest import MISSING, NOT_DOWNLOADED, Manifest
-from dancerec.inference.model import Predictor
 from dancerec.inference.predictions import Predictions
 from dancerec.inference.timeline import Segment
 from dancerec.storage.spreadsheet import to_csv
@@ -19,6 +18,7 @@ from dancerec.storage.spreadsheet import to_csv
 NamedFiles = dict[str, bytes | None]
 
 _PREDICTIONS = ("path", "start", "end", "split", "label", "predicted", "confidence", "unsure")
+_GROUPS = ("path", "start", "end", "label", "group", "grouped_by")
 _SEGMENTS = pa.schema(
     {
         "path": pa.string(),
@@ -52,23 +52,39 @@ def failures_csv(manifest: Manifest) -> bytes:
     return to_csv(("path", "start", "end", "reason"), rows)
 
 
-def prediction_files(predictor: Predictor, predictions: Predictions) -> NamedFiles:
+def prediction_files(predictions: Predictions) -> NamedFiles:
     """A row for each of the corpus's. If they were cut, windows.csv has a row for each window."""
 
     def table(own: Predictions) -> bytes:
+        answers = zip(own.clips, *own.by("model"), own.reasons, strict=True)
         rows = (
             (
                 *(row.path, row.start, row.end, "test" if row.fold is not None else row.split),
-                *(row.label, best, round(confidence, 4)),
-                "true" if predictor.is_unsure(confidence) else "false",
+                row.label,
+                # A labelled clip keeps its guess, which the figures count.
+                None if reason == "no dance" and not row.label else best,
+                *(round(confidence, 4), "true" if reason else "false", reason),
             )
-            for row, best, confidence in zip(own.clips, *own.by("model"), strict=True)
+            for row, best, confidence, reason in answers
         )
-        return to_csv(_PREDICTIONS, rows)
+        return to_csv((*_PREDICTIONS, "reason"), rows)
 
     if not predictions.clips.has_windows:
         return {"predictions.csv": table(predictions), "windows.csv": None}
     return {"predictions.csv": table(predictions.by_recording()), "windows.csv": table(predictions)}
+
+
+def groups_csv(manifest: Manifest) -> bytes:
+    """The manifest as a corpus, in which a person can correct the groups."""
+    clips = manifest.usable.recordings()[0] if manifest.has_windows else manifest.usable
+    columns = {name: clips.table[name].to_pylist() for name in _GROUPS}
+    columns["group"] = [group.removeprefix(f"{clips.root}/") for group in columns["group"]]
+    if len(manifest.listed_splits) > 1:
+        columns["split"] = clips.table["split"].to_pylist()
+    sources = [clips.sources[row.recording or row.key] for row in clips]
+    if any(source.prefers_sound for source in sources):
+        columns["sound"] = [s.sound.location if s.sound else None for s in sources]
+    return to_csv(list(columns), zip(*columns.values(), strict=True))
 
 
 def segment_files(found: Iterable[tuple[str, Segment]]) -> NamedFiles:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from dancerec.config.settings import Settings
-from dancerec.corpus.groups import merge_groups
+from dancerec.corpus import related
 from dancerec.corpus.manifest import Manifest
 from dancerec.corpus.reader import Corpus
-from dancerec.corpus.splits import EarlierSplits, assign_splits
-from dancerec.evaluation.figures import score_test_clips
+from dancerec.corpus.splits import EarlierSplits, assign_splits, cross_validated_if_small
+from dancerec.evaluation.figures import score_test_clips, seen_before
 from dancerec.evaluation.report import render_report
 from dancerec.evaluation.report.data import report_data
 from dancerec.evaluation.report.thumbnail import thumbnail
@@ -39,6 +39,8 @@ from dancerec.utils.progress import Stopwatch
 
 log = logging.getLogger(__name__)
 
+_SHOWN_GROUPS = 200
+
 
 def train(
     corpus: Corpus,
@@ -53,9 +55,12 @@ def train(
     manifest, settings = read_labelled(corpus, settings)
     with open_out(out, corpus) as folder:
         earlier = earlier_splits(folder, manifest, settings, overwrite=overwrite)
+        settings, remarks = (
+            (settings, []) if earlier else cross_validated_if_small(manifest, settings)
+        )
         with start_training(manifest, settings, folder, store) as job:
             with clock("extract"):
-                manifest, stored = extract_and_split(job, manifest, earlier)
+                manifest, stored, caveats = extract_and_split(job, manifest, earlier, remarks)
             fitter = Fitter(settings, classes_of(manifest), folder.path("work/fits"), job.cluster)
             with clock("train"):
                 fitted = fitter.fit_streams(training_sets(manifest, stored, settings))
@@ -70,6 +75,7 @@ def train(
                 shown = _report_data(job, models, predictions) | {"tried": search.pop("tried")}
             figures = {"clips": results.counts(manifest), **scores, "search": search}
             figures |= {"model": models[-1].fusion.method, "published": settings.published}
+            figures["caveats"] = caveats + seen_before(manifest, models[-1].settings)
             figures["seconds"] = clock.read()
             folder.commit(_files(job, models[-1], manifest, predictions, figures, shown))
     return figures
@@ -92,15 +98,23 @@ def start_training(
 
 
 def extract_and_split(
-    job: Job, manifest: Manifest, earlier: EarlierSplits
-) -> tuple[Manifest, StoredClips]:
-    """Splits come second, since only extraction finds the copies and the broken files."""
+    job: Job, manifest: Manifest, earlier: EarlierSplits, remarks: Sequence[str] = ()
+) -> tuple[Manifest, StoredClips, list[str]]:
+    """Splits come last, since only extraction finds the broken files. Also gives any caveats."""
     manifest, stored, _ = job.extract(job.clips_of(manifest), features_for(job.settings))
     require_usable(manifest, most=True, folder=job.folder)
-    manifest, remarks = assign_splits(merge_groups(manifest), job.settings, earlier)
-    for remark in remarks:
+    manifest, caveats = job.group(manifest)
+    manifest, on_splits = assign_splits(manifest, job.settings, earlier)
+    if joined := related.summary(manifest):
+        clips = sum(len(group["paths"]) for group in joined)
+        log.info(
+            "%s related clips are kept in %s groups: see groups.csv",
+            f"{clips:,}",
+            f"{len(joined):,}",
+        )
+    for remark in [*remarks, *on_splits]:
         log.info(remark)
-    return manifest, stored
+    return manifest, stored, caveats
 
 
 def _score_folds(job: Job, folds: Sequence[FittedStreams], clips: StoredClips) -> None:
@@ -111,12 +125,12 @@ def _score_folds(job: Job, folds: Sequence[FittedStreams], clips: StoredClips) -
 
 def _fuse(fitter: Fitter, fitted: Sequence[FittedStreams]) -> tuple[list[Model], dict[str, Any]]:
     """A model for each fold and then the one to save, with the summary of that one's search."""
-    models, seconds = [], fitter.clip_seconds(fitted[-1].train)
+    models, typical = [], fitter.typical_clip(fitted[-1].train)
     for one in fitted:
-        fusion, search = fitter.fit_fusion(one)
+        fusion, search = fitter.fit_fusion(one, is_final=one is fitted[-1])
         streams = dict.fromkeys(map(stream_of, one.ensemble.streams))
         settings = fitter.settings.changed({"streams": list(streams)})
-        models.append(Model(settings, fitter.classes, one.ensemble, fusion, seconds))
+        models.append(Model(settings, fitter.classes, one.ensemble, fusion, *typical))
     return models, search
 
 
@@ -156,9 +170,10 @@ def _files(
     figures: dict[str, Any],
     shown: dict[str, Any],
 ) -> Iterator[tuple[str, bytes | None]]:
-    files = {"report.json": json.dumps(shown).encode()}
+    shown |= {"related": related.summary(manifest)[:_SHOWN_GROUPS]}
+    files = {"report.json": json.dumps(shown).encode(), "groups.csv": results.groups_csv(manifest)}
     files |= results.record_files(manifest, job.settings, figures)
     page = render_report(job.folder.location.rpartition("/")[2], files, job.settings.families)
     yield from ((f"model/{name}", data) for name, data in model.files())
-    yield from results.prediction_files(model, predictions).items()
+    yield from results.prediction_files(predictions).items()
     yield from ({"report.html": page} | files).items()  # metrics.json comes last

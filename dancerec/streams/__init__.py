@@ -8,6 +8,7 @@ from dancerec.corpus.folders import is_sound
 from dancerec.corpus.manifest import Manifest
 from dancerec.errors import UsageError, suggest
 from dancerec.features import FEATURES
+from dancerec.features.activity import ACTIVITY, Activity
 from dancerec.features.backbones import BACKBONES
 from dancerec.features.base import Feature
 from dancerec.features.weights import Weights
@@ -22,7 +23,7 @@ from dancerec.streams.vision import Vision
 from dancerec.streams.words import Words
 from dancerec.streams.xclip import XClip
 
-_FUSION_NAMES = ("average", "weighted", "svm", "model", "result")
+_RESERVED = ("average", "weighted", "svm", "model", "result", "doubt", ACTIVITY)
 STREAMS: dict[str, type[Stream]] = {
     "vision": Vision,
     "audio": Audio,
@@ -37,7 +38,7 @@ STREAMS: dict[str, type[Stream]] = {
 def make_streams(settings: Settings) -> dict[str, Stream]:
     """The parts of the chosen streams."""
     backbones = dict.fromkeys([*BACKBONES, *settings.backbones], BackboneStream)
-    if taken := settings.backbones.keys() & {*STREAMS, *FEATURES, *_FUSION_NAMES}:
+    if taken := settings.backbones.keys() & {*STREAMS, *FEATURES, *_RESERVED}:
         raise UsageError(f"The name {min(taken)!r} is taken. Give the backbone another.")
     streams: dict[str, Stream] = {}
     for name in settings.streams:
@@ -59,9 +60,12 @@ def _installed(name: str, others: Iterable[str]) -> type[Stream]:
 
 
 def features_for(settings: Settings) -> dict[str, Feature]:
-    """What the chosen streams read, and nothing else."""
+    """What the chosen streams read and, if any of them looks, whether anything moves."""
     streams = make_streams(settings).values()
-    return {name: feature for stream in streams for name, feature in stream.features().items()}
+    features = {name: one for stream in streams for name, one in stream.features().items()}
+    return features | (
+        {} if all(one.hears for one in features.values()) else {ACTIVITY: Activity()}
+    )
 
 
 def weights_for(parts: Iterable[Feature | Stream], clips: Manifest | None = None) -> list[Weights]:

@@ -21,7 +21,7 @@ RESULT = "result"  # what a `ClipTransform` gives is stored like a feature of th
 
 class Scores(NamedTuple):
     logits: np.ndarray  # (clips, classes)
-    # (clips,) how much further from the training clips than is usual, in standard deviations.
+    # (clips,) how much further from the training clips than is usual: see `novelty_of`.
     novelty: np.ndarray | float = np.nan
 
 

@@ -6,10 +6,14 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.features.activity import is_still
+from dancerec.features.base import Arrays, ClipFeatures, time_span
 from dancerec.storage.hashed import read_arrays
 from dancerec.streams.base import ClipTransform, Scorer, Stream
 from dancerec.utils.hashing import fingerprint
+
+STILL = "still"  # is in the result of a clip in which nothing moves
+SECONDS = "seconds"  # (1,) how long it is, as far as its features show
 
 
 class Ensemble(ClipTransform):
@@ -23,17 +27,19 @@ class Ensemble(ClipTransform):
         self.members = members
         self.classes = classes
         self.names = {name: [PurePosixPath(m).name for m in members[name]] for name in streams}
-        inputs = [feature.recipe for one in streams.values() for feature in one.features().values()]
+        features = [list(one.features().values()) for one in streams.values()]
+        inputs = [feature.recipe for own in features for feature in own]
         recipes = [one.recipe for one in streams.values()]
-        self.identity = fingerprint("logits and novelty", self.names, recipes, inputs)
+        self.identity = fingerprint("logits, novelty and stillness", self.names, recipes, inputs)
         self.is_light = all(stream.is_light for stream in streams.values())
+        self.hears = np.array([all(feature.hears for feature in own) for own in features])
         self._device = "cpu"
 
     def use(self, device: str) -> None:
         self._device = device
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        results: list[Arrays] = [{} for _ in clips]
+        results: list[Arrays] = [{STILL: np.ones(1)} if is_still(clip) else {} for clip in clips]
         for name, stream in self.streams.items():
             usable = [n for n, clip in enumerate(clips) if all(map(clip.get, stream.reads))]
             for member in self.names[name] if usable else ():
@@ -42,7 +48,10 @@ class Ensemble(ClipTransform):
                 for row, n in enumerate(usable):
                     results[n][member] = logits[row].astype(np.float32)
                     results[n][f"{member}/novelty"] = novelty[row : row + 1]
-        return [result or None for result in results]
+        return [
+            result | {SECONDS: np.ptp(time_span(clip), keepdims=True)} if result else None
+            for clip, result in zip(clips, results, strict=True)
+        ]
 
     def logits(self, results: Sequence[Arrays | None], name: str) -> np.ndarray:
         """(clips, members, classes) of one stream, NaN for clips without its input."""

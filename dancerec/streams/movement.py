@@ -119,7 +119,8 @@ def _measure(signals: np.ndarray) -> list[np.ndarray]:
     return [
         strength,
         _mean(response / (size + _STILL)),  # whether it mostly rises or falls
-        _mean(response * size) / (_mean(size * size) + _STILL**2),  # and which of the two is the sharper
+        _mean(response * size)
+        / (_mean(size * size) + _STILL**2),  # and which of the two is the sharper
         strength / np.sqrt(_mean(size) + 1e-3),  # steady, or in bursts
         np.sqrt(_mean(wins)).ravel(),
         _mean(np.cos(poses @ signals + phases)),  # the poses that it passes through

@@ -7,7 +7,7 @@ import numpy as np
 
 from dancerec.classifiers.kernel_ridge import LANDMARKS, fit_kernel_ridge, kernel_ridge_logits
 from dancerec.classifiers.novelty import fit_novelty, novelty_of
-from dancerec.classifiers.scaling import fit_scaling, inputs_of, standardised, weigh_aspects
+from dancerec.classifiers.scaling import fit_scaling, inputs_of, weigh_aspects
 from dancerec.corpus.folds import Fold, stratified_sample
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.streams.base import (
@@ -52,17 +52,16 @@ class VectorStream(ClassifierStream):
         folds = [Fold(*np.repeat(fold, copies, axis=1)) for fold in train.folds(_FOLDS, seed)]
         state: Arrays = {}
         for name, vectors in _stacked(results).items():
-            own = fit_scaling(vectors)
             if name == _VECTOR:
+                state |= fit_scaling(vectors)
                 if len(widths) > 1:
-                    own["weights"] = weigh_aspects(own, vectors, widths, labels, groups)
-                inputs = inputs_of(own, vectors)
-                state |= own | fit_kernel_ridge(
-                    inputs, labels, folds, request.classes, seed, copies
-                )
+                    state["weights"] = weigh_aspects(state, vectors, widths, labels, groups)
+                inputs = inputs_of(state, vectors)
+                state |= fit_kernel_ridge(inputs, labels, folds, request.classes, seed, copies)
             else:
-                landmarks = stratified_sample(labels, LANDMARKS, seed)
-                own |= fit_novelty(standardised(own, vectors), landmarks, folds)
+                own = fit_novelty(
+                    vectors, stratified_sample(labels, LANDMARKS, seed), folds, copies
+                )
                 state |= {f"{name}/{key}": array for key, array in own.items()}
         return state
 
@@ -73,7 +72,7 @@ class VectorStream(ClassifierStream):
                 for key in state
                 if key.startswith(f"{name}/")
             }
-            return novelty_of(own, standardised(own, vectors))
+            return novelty_of(own, vectors)
 
         def score(clips: Sequence[ClipFeatures]) -> Scores:
             described = _stacked([_vectors(self, [clip]) for clip in clips])

@@ -16,7 +16,8 @@ from dancerec.classifiers.kernel_ridge import HELD_OUT
 from dancerec.config.settings import Settings
 from dancerec.corpus.folds import Fold, folds_of, stratified_sample
 from dancerec.errors import DamagedFile, DancerecError, MissingFile
-from dancerec.features.base import Arrays
+from dancerec.features.activity import is_still
+from dancerec.features.base import Arrays, time_span
 from dancerec.fusion import Fusion, fit_fusion
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
 from dancerec.streams import make_streams, stream_of
@@ -30,6 +31,7 @@ from dancerec.utils.hashing import content_hash, fingerprint
 log = logging.getLogger(__name__)
 
 _TIMED_CLIPS = 100
+_FEW_SCORES = 10_000
 
 
 class TrainingExecutor(Executor, Protocol):
@@ -97,7 +99,9 @@ class Fitter:
         ensembles = (Ensemble({n: streams[n] for n in m}, m, len(self.classes)) for m in members)
         return list(map(FittedStreams, (one.train for one in sets), ensembles, out_of_fold))
 
-    def fit_fusion(self, fitted: FittedStreams) -> tuple[Fusion, dict[str, Any]]:
+    def fit_fusion(
+        self, fitted: FittedStreams, *, is_final: bool = True
+    ) -> tuple[Fusion, dict[str, Any]]:
         """The fusion of the streams' out-of-fold scores, and a summary of its search."""
         train, ensemble, out_of_fold = fitted
         settings, streams = self.settings, ensemble.streams.values()
@@ -123,15 +127,20 @@ class Fitter:
         search = partial(
             self.executor.search, fingerprint(data, settings.search.recipe(), settings.seed)
         )
+        if not is_final and scores.size < _FEW_SCORES:  # done before workers would have started
+            search = partial(lambda title, evaluate, trials: list(map(evaluate, trials)))
         return fit_fusion(scores, train.labels, folds, settings, search)
 
-    def clip_seconds(self, train: Examples) -> float:
-        """How long the shorter training clips are, as far as their features show."""
+    def typical_clip(self, train: Examples) -> tuple[float, bool]:
+        """How long the shorter training clips are, as far as their features show; and whether
+        nothing moves in a good share of them.
+        """
         some = train.where(stratified_sample(train.labels, _TIMED_CLIPS, self.settings.seed)).stored
-        clips = (filter(None, some.load(index).values()) for index in range(len(some)))
-        stamps = (np.concatenate([arrays["seconds"].ravel() for arrays in clip]) for clip in clips)
-        lengths = [np.ptp(times) if len(times) else 0 for times in stamps]
-        return round(float(np.percentile(lengths, 5)), 1)
+        lengths, stills = [], []
+        for clip in map(some.load, range(len(some))):
+            lengths.append(np.ptp(time_span(clip)))
+            stills.append(is_still(clip))
+        return round(float(np.percentile(lengths, 5)), 1), bool(np.mean(stills) > 0.1)
 
     def _member_splits(self, stream: Stream, whole: TrainingSet) -> MemberSplits:
         usable, seed = whole.train.stored.has_input(stream.reads), self.settings.seed

@@ -23,6 +23,10 @@ def render_report(
     return render(
         "report.html",
         name=name,
+        related=[
+            (group["why"], list(map(os.path.basename, group["paths"])))
+            for group in data.pop("related", [])
+        ],
         metrics=metrics,
         streams=[stream for stream in data["streams"] if stream in metrics["test"]],
         confusions=_confusions(data),

@@ -32,7 +32,7 @@ class Rhythm(VectorStream):
         onsets, mel = clip["onsets"], clip["mel"]
         assert onsets and mel
         beat = np.concatenate(list(_aspects(onsets).values()))
-        return [beat, *patterns(onsets["strength"], mel["levels"])]
+        return [beat, _timbre(mel["levels"]), *patterns(onsets["strength"], mel["levels"])]
 
     def augment(self, clip: ClipFeatures) -> Iterator[ClipFeatures]:
         # Bands play one dance at many tempos, and a few songs show only a few of them.

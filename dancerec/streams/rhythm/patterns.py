@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from dancerec.features import mel, onsets
+from dancerec.media.source import SAMPLE_RATE
 
 _LONGEST_LAG = 344  # columns: 8 s
 _LAGS = np.geomspace(6, 200, 300)  # from a sixteenth note to two bars
@@ -16,6 +17,7 @@ _RATIOS = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1, 1.25, 1.5, 2, 2.5, 3, 
 _USUAL_BEAT = 24  # columns: 108 per minute
 # Mel bands. The treble is from 3.9 to 10 kHz, where shakers, claves and hi-hats are.
 _BASS, _MIDDLE, _UPPER, _TREBLE = slice(12), slice(12, 40), slice(40, 84), slice(89, 123)
+_PITCHED = slice(8, 70)
 
 
 def patterns(strength: np.ndarray, levels: np.ndarray) -> list[np.ndarray]:
@@ -24,11 +26,15 @@ def patterns(strength: np.ndarray, levels: np.ndarray) -> list[np.ndarray]:
     levels = stretched(levels, onsets.HOP / mel.HOP)
     bands = _autocorrelation(np.vstack([strength, strength.mean(axis=0)])[:, None])
     recurrence = _on_log_lags(np.vstack([bands[-1:], _spectral_recurrence(levels)]))
+    changes = _on_log_lags(np.vstack([bands[-1:], _harmonic_rhythm(levels)]))
     return [
         _periodicities(bands),
         _scale_transform(bands),
         recurrence[:, ::4].ravel(),
         _beat_ratios(recurrence),
+        changes[1:, 100::6].ravel(),
+        _beat_ratios(changes),
+        _attacks(levels[: _UPPER.stop]),
         _treble(levels[_TREBLE]),
     ]
 
@@ -62,6 +68,24 @@ def _spectral_recurrence(levels: np.ndarray) -> np.ndarray:
     voices += [amplitudes[:10], amplitudes[10:], _rises(amplitudes[:10])]
     voices.append(np.linalg.norm(_change(chords, 16), axis=0, keepdims=True))
     return np.array([_autocorrelation(voice, unbiased=True) for voice in voices])
+
+
+def _harmonic_rhythm(levels: np.ndarray) -> np.ndarray:
+    """When the chord and the bass note change, which tells three beats in a bar from four."""
+    pitched = 10 ** (levels[_PITCHED] / 255 * mel.RANGE_DB / 40)
+    octaves = np.log2(librosa.mel_frequencies(mel.BANDS + 2, fmax=SAMPLE_RATE / 2)[1:][_PITCHED])
+    classes = np.maximum(np.cos(2 * np.pi * (octaves - np.arange(12)[:, None] / 12)) - 0.7, 0)
+    chroma = classes @ np.maximum(pitched - uniform_filter1d(pitched, 5, axis=0), 0)
+    voices = librosa.util.normalize(chroma, norm=2), levels[:10]
+    changes = (_change(uniform_filter1d(one, n), n) for one in voices for n in (10, 24))
+    return _autocorrelation(np.array([np.linalg.norm(one, axis=0)[None] for one in changes]))
+
+
+def _attacks(levels: np.ndarray) -> np.ndarray:
+    """In ranges of pitch, how sharply notes begin: drums, or strings."""
+    rises = _rises(levels, 2).reshape(-1, 12, levels.shape[1]).mean(axis=1)
+    sizes = np.percentile(rises, [25, 50, 75, 90, 98], axis=1)
+    return np.log(np.append(sizes, sizes[1:] / (sizes[:-1] + 0.1)) + 0.1)
 
 
 def _beat_ratios(recurrence: np.ndarray) -> np.ndarray:
