@@ -74,8 +74,8 @@ def scale(*counts: str) -> None:
         seconds, copies = time.monotonic() - began, round(COPIED_SHARE * count)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
-            f"{count:,} clips: {seconds:.0f} s, {1000 * seconds / count:.2f} ms each, {peak:.1f} GB, "
-            f"{np.mean(groups[:copies] == groups[-copies:]):.1%} of the copies found"
+            f"{count:,} clips: {seconds:.0f} s, {1000 * seconds / count:.2f} ms each, "
+            f"{peak:.1f} GB, {np.mean(groups[:copies] == groups[-copies:]):.1%} of the copies found"
         )
 
 

@@ -26,14 +26,15 @@ def test_check_answers_for_each_file(corpus):
     }
     assert "web page" in lines.pop("page.mp4")["error"]
     assert lines["copy.mp4"] == lines["00.mp4"]  # in one group and one split
-    assert {line["split"] for line in lines.values()} == {"train", "val", "test"}
+    assert {line["split"] for line in lines.values()} == {"test"}  # each in its own fold
     assert lines["01.mp4"].items() >= {
         "label": "kick", "seconds": 3, "width": 320, "height": 240, "has_audio": True,
     }.items()  # fmt: skip
 
 
 def test_check_shows_a_person_the_corpus(corpus):
-    shown = dancerec("check", corpus, status=1).stdout
+    shown = dancerec("check", corpus, "--set", "corpus.find_related=false", status=1).stdout
+    assert "each is tested once, in 5 folds" in shown
     assert "10 clips in 2 classes and 9 groups" in shown
     assert f"Without sound: 1\n  {corpus}/kick/\\x1b[31m[bold]mute.mp4" in shown
     assert "Broken: 1" in shown

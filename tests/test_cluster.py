@@ -76,6 +76,7 @@ def test_a_job_runs_from_s3_to_s3(on_s3):
     assert {file.location.split("/")[5][:4] for file in storage.walk(f"{root}/store")} == {
         "form",
         "mel-",
+        "sign",
     }
     for name in ("config.yaml", "ray.log", "metrics.json"):
         assert servers.AWS_ENVIRONMENT["AWS_SECRET_ACCESS_KEY"] not in storage.read_text(
@@ -176,7 +177,10 @@ def test_a_killed_extraction_worker_leaves_every_clip_exactly_once(tmp_path):
         cluster.extract("", clips, {"mel": Fragile(SOUND_ONLY.mel)}, Store(f"{tmp_path}/store"))
     shards = list((tmp_path / "store").rglob("*.parquet"))
     assert len({shard.parent for shard in shards}) == 32  # so a batch has four clips
-    assert sorted(json.loads((tmp_path / "died").read_text())) == sorted(clips.keys[:2])
+    committed = set(
+        json.loads((tmp_path / "died").read_text())
+    )  # another batch may have gone first
+    assert committed & set(clips.keys[:4]) == set(clips.keys[:2])
     assert Counter(pq.read_table(shards)["key"].to_pylist()) == Counter(clips.keys)
 
 

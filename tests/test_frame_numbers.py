@@ -3,6 +3,7 @@
 Each picture spells its own number in eight bars, so a frame from the wrong moment shows.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -79,7 +80,12 @@ SEEKS = {
 def encode(path, name, **options):
     (codec, parameters), _ = ENCODINGS[name]
     recipe = {"seconds": FRAMES / RATE, "rate": RATE, "draw": numbered, "audio": None}
-    return files.write(path, video=codec, options=dict(parameters), **recipe | options)
+    # As root, SVT-AV1 gives its caller's thread real-time priority, which would starve all others.
+    with ThreadPoolExecutor() as thread:
+        job = thread.submit(
+            files.write, path, video=codec, options=dict(parameters), **recipe | options
+        )
+    return job.result()
 
 
 def sequential(path):

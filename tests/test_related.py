@@ -57,13 +57,14 @@ def test_copies_and_parts_are_joined_and_the_rest_of_the_room_is_not(data, tmp_p
         "y/6": c,
         "y/7": d,
         "y/8": frames("spin/spins_double"),
+        "y/9": c[40:, :, ::-1],
     }
     for name, images in clips.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.mp4").write_bytes(encode_mp4(map(np.ascontiguousarray, images), 30))
     found = dancerec.check(tmp_path)
-    assert groups_of(found) == [["0", "1"], ["2", "3", "4"]]
-    assert [group["why"] for group in found.related] == [["take"], ["footage"]]
+    assert groups_of(found) == [["0", "1"], ["2", "3", "4"], ["6", "9"]]
+    assert [found.related[n]["why"] for n in (0, 2)] == [["take"], ["footage"]]
 
 
 def test_excerpts_of_one_song_are_joined(data, tmp_path):

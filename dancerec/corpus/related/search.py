@@ -81,8 +81,8 @@ def clusters(vectors: np.ndarray, labels: np.ndarray, within: np.ndarray, apart:
     """Clips of one class that lie `within` each one's distance of each other, on average.
 
     Where other classes lie nearer than `apart` times that, it is a room or a playlist that tells
-    nothing. Then only a set counts whose spread is below `apart` times its distance from them. The tighter sets
-    within each come too, in case it is too large to be joined whole.
+    nothing. Then only a set counts whose spread is below `apart` times its distance from them.
+    The tighter sets within each come too, in case it is too large to be joined whole.
     """
 
     def pure(root: ClusterNode, members: np.ndarray, above: float) -> Sets:
