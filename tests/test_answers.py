@@ -82,10 +82,8 @@ def test_other_music_is_unfamiliar(name, ballroom, data):
 def test_new_songs_are_sure_but_not_their_first_three_seconds(ballroom, data):
     paths = sorted(data.glob("ballroom-music/*/*-02-*"))
     whole = [ballroom.predict(path) for path in paths]
-    assert (
-        sum(a.label == p.parent.name and not a.unsure for a, p in zip(whole, paths, strict=True))
-        >= 6
-    )
+    assert [answer.label for answer in whole] == [path.parent.name for path in paths]
+    assert np.mean([answer.unsure for answer in whole]) < 0.5
     assert all(ballroom.predict(path, end_seconds=3).unsure for path in paths)
 
 

@@ -88,7 +88,10 @@ def test_its_model_gives_the_same_answers(released):
     for row in [row for row in released.predictions if row["label"]][::2]:
         answer = recognizer.predict(row["path"])
         assert answer.label == row["predicted"]
-        assert answer.confidence == pytest.approx(float(row["confidence"]), abs=0.02)
+        # The release flattened an unfamiliar clip's probabilities, where today gives a reason.
+        assert answer.unsure == (row["unsure"] == "true")
+        if answer.reason != "unfamiliar":
+            assert answer.confidence == pytest.approx(float(row["confidence"]), abs=0.02)
 
 
 def test_every_table_of_its_store_is_read(released):
@@ -112,8 +115,11 @@ def test_its_run_resumes_and_extracts_again_only_what_it_misread(released, ray_c
     with caplog.at_level("INFO", "dancerec"):
         train(str(released.corpus), out=str(released.out), settings=released.settings)
     manifest = pq.read_table(released.out / "manifest.parquet").to_pylist()
-    again = {Path(row["path"]).name for row in manifest if row["extracted"]}
-    assert (len(manifest), again) == (10, {"seeks.avi", "cancels.wav"})
+    names = {row["key"]: Path(row["path"]).name for row in manifest}
+    for table in (released.copy / "features").glob("*-*"):
+        then, now = (Table(str(f)).index() for f in (table, released.out / "features" / table.name))
+        added = set(now["key"].to_pylist()) - set(then["key"].to_pylist())
+        assert (len(now), {names[key] for key in added}) == (12, {"seeks.avi", "cancels.wav"})
     assert re.findall(r"Training (\w+): already done", caplog.text) == ["vision", "audio"]
     for then, now in zip(released.predictions, rows(released.out / "predictions.csv"), strict=True):
         if then["label"]:

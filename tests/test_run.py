@@ -190,7 +190,7 @@ def test_clips_in_memory_and_in_batches_get_the_files_answers(job):
 
 def test_a_model_records_its_versions_and_one_from_the_future_is_refused(job, monkeypatch):
     assert json.loads((job.out / "model/model.json").read_text())["versions"] == {
-        "features": {"frames": 2, "flow": 2, "pose": 2, "mel": 1},
+        "features": {"frames": 2, "flow": 2, "pose": 2, "mel": 1, "activity": 1},
         "streams": {"vision": 1, "audio": 1},
     }
     monkeypatch.setattr(Mel, "version", 0)

@@ -19,6 +19,7 @@ from dancerec.errors import DamagedFile, DancerecError, MissingFile
 from dancerec.features.activity import is_still
 from dancerec.features.base import Arrays, time_span
 from dancerec.fusion import Fusion, fit_fusion
+from dancerec.fusion.search import Search
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
 from dancerec.streams import make_streams, stream_of
 from dancerec.streams.base import RESULT, ClassifierStream, Examples, Executor, FitRequest, Stream
@@ -124,11 +125,11 @@ class Fitter:
         scores = np.stack([held_out(name) for name in ensemble.streams], axis=1)
         folds = train.folds(settings.search.folds, settings.seed)
         data = content_hash(scores.tobytes() + train.labels.tobytes() + np.array(folds).tobytes())
-        search = partial(
+        search: Search = partial(
             self.executor.search, fingerprint(data, settings.search.recipe(), settings.seed)
         )
         if not is_final and scores.size < _FEW_SCORES:  # done before workers would have started
-            search = partial(lambda title, evaluate, trials: list(map(evaluate, trials)))
+            search = _search_here
         return fit_fusion(scores, train.labels, folds, settings, search)
 
     def typical_clip(self, train: Examples) -> tuple[float, bool]:
@@ -209,3 +210,7 @@ class Fitter:
             return files if all(map(read_verified, files)) else []
         except (MissingFile, DamagedFile, ValueError, TypeError):
             return []
+
+
+def _search_here(title: str, evaluate: Callable[[Any], Any], trials: Sequence[Any]) -> list[Any]:
+    return list(map(evaluate, trials))

@@ -40,12 +40,19 @@ def join_related(manifest: Manifest, records: Mapping[str, np.ndarray]) -> Group
         return Grouping(manifest, [])
     clips = open_rows.recordings()[0] if manifest.has_windows else open_rows
     clips = clips.take(clips.order_by_path())
-    signatures = np.zeros(len(clips), SIGNATURE)
-    for position, row in enumerate(clips):
-        if (record := records.get(row.recording or row.key)) is not None:
-            signatures[position] = record.view(SIGNATURE)[0]
+    relations = [
+        ("name", own) for own in sorted(search.named_alike(clips["path"].tolist()), key=len)
+    ]
+    if records:
+        signatures = np.zeros(len(clips), SIGNATURE)
+        for position, row in enumerate(clips):
+            if (record := records.get(row.recording or row.key)) is not None:
+                signatures[position] = record.view(SIGNATURE)[0]
+        relations += _relations(clips, signatures)
+    if not relations:
+        return Grouping(manifest, [])
     groups, refused = _Groups(clips), defaultdict(set)
-    for reason, members in _relations(clips, signatures):
+    for reason, members in sorted(relations, key=lambda relation: relation[0] != COPY):
         if not groups.join(members, reason):
             refused[reason].add(groups.labels[members[0]])
     caveats = [
@@ -65,7 +72,6 @@ def _relations(clips: Manifest, signatures: np.ndarray) -> Iterator[tuple[str, S
     scenes = np.hstack([signatures["look"] * has_picture, signatures["setting"]])
     kinds = {
         COPY: search.copies(signatures),
-        "name": search.named_alike(paths.tolist()),
         # Whoever lists stretches of one file apart knows that they are one take.
         "take": ((a, b) for a, b in search.consecutive(signatures) if paths[a] != paths[b]),
         "song": _songs(signatures, labels, _SONG * within),

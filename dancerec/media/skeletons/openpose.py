@@ -22,6 +22,7 @@ RATE = 30
 _FRAME = re.compile(
     r"(?P<folder>.*)/(?P<take>(?!\.)[^/]*?)(?P<number>\d+)(_keypoints)?\.json", re.I
 )
+_CONTENT = re.compile(rb'"pose_keypoints|"people"\s*:\s*\[\s*\]')
 _FOLDER = "folder "  # starts the version of a `File` that stands for a whole folder
 # By the number of its joints, where each of OpenPose's models has COCO's. -1 if it lacks one.
 _LAYOUTS = {
@@ -45,8 +46,15 @@ def folders_among(files: Iterable[File]) -> dict[str, File]:
     return {
         folder: File(folder, sum(file.size for file in own), _FOLDER + fingerprint(own))
         for folder, own in frames.items()
-        if "_keypoints" in own[0].location or b'"people"' in storage.read_bytes(own[0].location)
+        if _is_frame(own[0])
     }
+
+
+def _is_frame(file: File) -> bool:
+    if file.location.endswith("_keypoints.json"):
+        return True
+    is_small = 0 < file.size < 1 << 20
+    return is_small and bool(_CONTENT.search(storage.read_bytes(file.location)))
 
 
 def folder_at(location: str) -> File | None:
