@@ -77,6 +77,14 @@ def test_excerpts_of_one_song_are_joined(data, tmp_path):
     assert len(np.unique(groups)) > 12  # of 17 songs
 
 
+def test_a_videos_own_sound_under_another_name_is_joined(data, tmp_path):
+    (tmp_path / "x").mkdir()
+    others = [f"in-the-wild/{name}.mp4" for name in ("salsa", "belly_dancing")]
+    for number, name in enumerate(["same-clip/clean.mp4", "same-clip/sound-only.m4a", *others]):
+        (tmp_path / f"x/{number}{name[-4:]}").symlink_to(data / name)
+    assert groups_of(dancerec.check(tmp_path)) == [["0", "1"]]
+
+
 def test_a_skeletons_copy_and_its_next_part_are_joined(tmp_path):
     def wander(seed):
         steps = np.random.default_rng(seed).normal(0, 0.002, (400, 1, 17, 3))
@@ -104,7 +112,7 @@ def test_whatever_sounds_alike_every_class_can_still_be_split(seed, songs, is_li
     splits = ["test" if n < 6 else "train" for n in range(24)] if is_listed else None
     manifest, records = manifest_of(paths, splits), np.zeros(24, SIGNATURE)
     records["song"] = rng.normal(size=(songs, 320))[rng.integers(songs, size=24)]
-    records["song"] += rng.normal(0, 0.005, (24, 320))
+    records["song"] += rng.normal(0, 0.008, (24, 320))
     manifest, caveats = related.join_related(
         manifest, dict(zip(manifest.keys, records[:, None], strict=True))
     )
@@ -118,9 +126,9 @@ def test_corrected_groups_are_final(tmp_path):
     for name in ("a_part1", "a_part2", "b", "c", "d"):
         save(tmp_path / f"salsa/{name}.npz", STANDING[None])
     found = related.join_related(read_corpus(str(tmp_path), CorpusSettings()), {}).manifest
-    table = groups_csv(found).decode()
-    assert table.count(",salsa/a_part1,name") == 2
-    (tmp_path / "groups.csv").write_text(table.replace(",salsa/a_part1,", ",mine,", 1))
+    table = groups_csv(found, found).decode()
+    assert table.count(",/salsa/a_part1,name") == 2
+    (tmp_path / "groups.csv").write_text(table.replace(",/salsa/a_part1,", ",mine,", 1))
     assert groups_of(dancerec.check(tmp_path / "groups.csv", open_media=False)) == []
 
 
@@ -136,6 +144,7 @@ def test_among_many_vectors_a_near_copy_is_still_found(monkeypatch):
         (15, None, None, 5),
         (15, None, 0, 0),
         (15, ["train", "test"], None, None),
+        (15, [None, "test"], None, None),
         (200, None, None, None),
     ],
 )

@@ -83,13 +83,32 @@ def test_movement_sees_order_and_side_in_any_file(rate, change, score, tmp_path)
 
 
 @settings(max_examples=8)
-@given(st.floats(0.5, 1000), st.floats(-30, 30), st.floats(-3, 3), st.booleans())
-def test_movement_ignores_place_size_heading_and_the_up_axis(tmp_path, scale, x, heading, z_up):
+@given(st.floats(0.5, 1000), st.floats(-30, 30), st.floats(-3, 3))
+def test_movement_ignores_place_size_and_heading(tmp_path, scale, x, heading):
     points = dance("left")
-    turn = Rotation.from_euler("yx", [heading, z_up * np.pi / 2]).as_matrix()
+    turn = Rotation.from_rotvec([0, heading, 0]).as_matrix()
     moved = scale * (points + np.array([x, 0, 2 * x])) @ turn.T
     before, after = (described(save(tmp_path / "a.npz", one)) for one in (points, moved))
     assert np.mean(np.abs(after - before) > 0.05) < 0.03
+
+
+def test_a_passer_by_changes_nothing_and_floor_work_stays_on_the_floor(tmp_path):
+    alone = pixels(dance("left"))
+    crossed = np.concatenate([alone, alone * np.nan], axis=1)
+    crossed[50:53, 1] = 4 * alone[50:53, 0]
+    before, after = (described(save(tmp_path / "a.npz", one)) for one in (alone, crossed))
+    np.testing.assert_allclose(after, before, atol=1e-3)
+    lying = opened(save(tmp_path / "b.npz", dance("left")[..., [0, 2, 1]]))
+    assert np.abs(joints.spine(lying.joints(JointsRequest(0, 4)).points)[..., 1]).max() < 0.1
+
+
+def test_bvh_with_z_up_or_threejs_names_is_the_same(data, tmp_path):
+    text = (path := data / "skeleton-files/test_freebvh.bvh").read_text()
+    # Naming the axes round in a circle turns the whole: y becomes z.
+    turned = re.sub(r"OFFSET\s+(\S+)\s+(\S+)\s+(\S+)", r"OFFSET \3 \1 \2", text)
+    turned = re.sub(r"\b[XYZ](?=position|rotation)", lambda m: "YZX"["XYZ".index(m[0])], turned)
+    (tmp_path / "a.bvh").write_text(turned.replace("mixamorig:", "mixamorig"))
+    assert np.mean(np.abs(described(tmp_path / "a.bvh") - described(path)) > 0.05) < 0.01
 
 
 def test_openposes_people_are_followed_and_equal_the_same_dance_as_npz(tmp_path):
@@ -153,6 +172,7 @@ def test_bvh_as_windows_saves_it_is_the_same_and_unknown_joints_are_listed(data,
         ({"keypoints": dance("left") * np.nan, "fps": 30}, "no frame with both shoulders"),
         ({"keypoints": np.array([{}]), "fps": 30}, "other than numbers"),
         ({"keypoints": np.insert(pixels(dance("left")), 2, 0.9, -1), "fps": 30}, "as scores"),
+        ({"keypoints": np.insert(pixels(dance("left")) / 640, 2, 0.9, -1), "fps": 30}, "as scores"),
         ({"keypoints": dance("left"), "fps": 30, "scores": [1]}, "scores of the shape"),
     ],
 )
@@ -165,7 +185,7 @@ def test_a_wrong_npz_is_refused_with_its_cause(arrays, message, tmp_path):
 def test_a_folder_holds_skeletons_of_each_kind_with_their_sound_and_rate(tmp_path):
     save(tmp_path / "left/a.npz", dance("left"))
     files.write(tmp_path / "left/a.wav", video=None, audio="pcm_s16le")
-    for take in ("take.1", "take.2"):
+    for take in ("take.1", "take.a", "take.b"):
         save_openpose(tmp_path / "right" / take, pixels(dance("right", len(take), seconds=1)))
     (tmp_path / "right/1.json").write_text('{"title": "a downloader\'s notes"}')
     clips = dancerec.check(tmp_path, settings={"corpus.openpose_rate": 15}).clips
@@ -175,7 +195,8 @@ def test_a_folder_holds_skeletons_of_each_kind_with_their_sound_and_rate(tmp_pat
     assert found == [
         ("a.npz", "left", 4, True),
         ("take.1", "right", 2, False),
-        ("take.2", "right", 2, False),
+        ("take.a", "right", 2, False),
+        ("take.b", "right", 2, False),
     ]
 
 

@@ -78,7 +78,8 @@ class Manifest:
         }
         arrays = [columns.get(name, pa.nulls(len(clips))) for name in _SCHEMA.names]
         sources = {key: c.source for key, c in zip(keys, clips, strict=True) if c.source}
-        listed = tuple(sorted({clip.split for clip in clips if clip.split and clip.label}))
+        splits = {clip.split for clip in clips if clip.label}
+        listed = tuple(sorted({split or "train" for split in splits})) if any(splits) else ()
         return cls(pa.table(arrays, schema=_SCHEMA), sources, root, listed)
 
     def __len__(self) -> int:

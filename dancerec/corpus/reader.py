@@ -103,7 +103,7 @@ def _read(
 def _from_folders(root: str, files: Sequence[File], open_media: bool) -> list[Clip]:
     named = defaultdict(list)
     for file in files:
-        named[name_of(file.location)].append(file)
+        named[file.location if openpose.is_folder(file) else name_of(file.location)].append(file)
     chosen = choose_files(named, open_media=open_media, one_each=False).values()
     return folders.clips_in(root, [clip for clips in chosen for clip in clips])
 

@@ -59,7 +59,7 @@ def combine(probabilities: np.ndarray, doubts: np.ndarray, unsure_below: float) 
 
 def is_long(seconds: float, clip_seconds: float) -> bool:
     """Beside the clips that a model has learnt from. It may then hold several dances."""
-    return seconds >= _LONG * max(clip_seconds, _SHORTEST_SECONDS)
+    return seconds >= _LONG * max(clip_seconds, _SHORTEST_SECONDS) - 0.3  # off the round lengths
 
 
 def sample_windows(start: float, end: float, clip_seconds: float) -> np.ndarray:

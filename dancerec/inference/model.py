@@ -121,7 +121,8 @@ class Model(Predictor):
             for method, rows in self.fusion.probabilities(scores[usable]).items():
                 give(method, usable, rows)
         unfamiliar = self.fusion.is_unfamiliar(scores, novelty, self.ensemble.hears)
-        least_seconds = min(self.clip_seconds / 2, _ENOUGH_SECONDS)
+        # Features begin a little after the clip does, and end a little before.
+        least_seconds = 0.85 * min(self.clip_seconds / 2, _ENOUGH_SECONDS)
         for answer, result, is_unfamiliar in zip(answers, results, unfamiliar, strict=True):
             if result and STILL in result and not self.knows_stills:
                 answer.setdefault("model", softmax(self.fusion.weighted.log_prior))

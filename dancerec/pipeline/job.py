@@ -169,10 +169,13 @@ class Job:
         features: Mapping[str, Feature],
         transform: ClipTransform | None = None,
         sample: int | None = None,
+        *,
+        keeps_stills: bool = False,
     ) -> tuple[Manifest, StoredClips, Stats]:
         """Stores the features that are lacking or, with a `transform`, only its result of them.
 
-        With a `sample`, the manifest that comes back has only that many usable clips.
+        With a `sample`, the manifest that comes back has only that many usable clips. With
+        `keeps_stills`, a picture in which no stream finds its input does not fail yet.
         """
         into, title = (transform, "Labelling") if transform else (self.store, "Extracting")
         tables = self.cluster.tables(features, into)
@@ -181,7 +184,8 @@ class Job:
             manifest = pilot.choose(manifest, lacking, sample, self.settings.seed)
         stored, stats = self.cluster.extract(title, manifest.usable, features, into)
         has_input = np.any(
-            [stored.has_input([name]) for name in tables if name != ACTIVITY], axis=0
+            [stored.has_input([name]) for name in tables if keeps_stills or name != ACTIVITY],
+            axis=0,
         )
         unusable = [*stored.take(np.flatnonzero(~has_input)).keys, *stored.lacking()]
         reasons = dict.fromkeys(unusable, no_input(self.settings)) | stats.failures

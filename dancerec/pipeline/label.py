@@ -86,7 +86,9 @@ def _answer(
     job: Job, clips: Manifest, top: TopK, *, keeps_features: bool, sample: int | None = None
 ) -> tuple[Manifest, dict[str, Arrays], Stats]:
     features = top.predictor.features
-    clips, stored, stats = job.extract(clips, features, None if keeps_features else top, sample)
+    clips, stored, stats = job.extract(
+        clips, features, None if keeps_features else top, sample, keeps_stills=True
+    )
     if keeps_features:
         stored = job.cluster.transform("Labelling", top, stored)
     return clips, stored.load_by_key(RESULT), stats

@@ -74,13 +74,16 @@ def prediction_files(predictions: Predictions) -> NamedFiles:
     return {"predictions.csv": table(predictions.by_recording()), "windows.csv": table(predictions)}
 
 
-def groups_csv(manifest: Manifest) -> bytes:
-    """The manifest as a corpus, in which a person can correct the groups."""
+def groups_csv(manifest: Manifest, listed: Manifest) -> bytes:
+    """The manifest as a corpus, in which a person can correct the groups.
+
+    Its splits are those of `listed`, the corpus as it was read.
+    """
     clips = manifest.usable.recordings()[0] if manifest.has_windows else manifest.usable
     columns = {name: clips.table[name].to_pylist() for name in _GROUPS}
-    columns["group"] = [group.removeprefix(f"{clips.root}/") for group in columns["group"]]
-    if len(manifest.listed_splits) > 1:
-        columns["split"] = clips.table["split"].to_pylist()
+    columns["group"] = [group.removeprefix(clips.root) for group in columns["group"]]
+    if listed.listed_splits:
+        columns["split"] = listed["split"][clips["row"]].tolist()
     sources = [clips.sources[row.recording or row.key] for row in clips]
     if any(source.prefers_sound for source in sources):
         columns["sound"] = [s.sound.location if s.sound else None for s in sources]

@@ -52,15 +52,15 @@ def train(
 ) -> dict[str, Any]:
     """Returns what it writes to OUT/metrics.json."""
     clock = Stopwatch()
-    manifest, settings = read_labelled(corpus, settings)
+    listed, settings = read_labelled(corpus, settings)
     with open_out(out, corpus) as folder:
-        earlier = earlier_splits(folder, manifest, settings, overwrite=overwrite)
+        earlier = earlier_splits(folder, listed, settings, overwrite=overwrite)
         settings, remarks = (
-            (settings, []) if earlier else cross_validated_if_small(manifest, settings)
+            (settings, []) if earlier else cross_validated_if_small(listed, settings)
         )
-        with start_training(manifest, settings, folder, store) as job:
+        with start_training(listed, settings, folder, store) as job:
             with clock("extract"):
-                manifest, stored, caveats = extract_and_split(job, manifest, earlier, remarks)
+                manifest, stored, caveats = extract_and_split(job, listed, earlier, remarks)
             fitter = Fitter(settings, classes_of(manifest), folder.path("work/fits"), job.cluster)
             with clock("train"):
                 fitted = fitter.fit_streams(training_sets(manifest, stored, settings))
@@ -77,7 +77,7 @@ def train(
             figures |= {"model": models[-1].fusion.method, "published": settings.published}
             figures["caveats"] = caveats + seen_before(manifest, models[-1].settings)
             figures["seconds"] = clock.read()
-            folder.commit(_files(job, models[-1], manifest, predictions, figures, shown))
+            folder.commit(_files(job, models[-1], listed, manifest, predictions, figures, shown))
     return figures
 
 
@@ -165,13 +165,17 @@ def _report_data(job: Job, models: Sequence[Model], predictions: Predictions) ->
 def _files(
     job: Job,
     model: Model,
+    listed: Manifest,
     manifest: Manifest,
     predictions: Predictions,
     figures: dict[str, Any],
     shown: dict[str, Any],
 ) -> Iterator[tuple[str, bytes | None]]:
     shown |= {"related": related.summary(manifest)[:_SHOWN_GROUPS]}
-    files = {"report.json": json.dumps(shown).encode(), "groups.csv": results.groups_csv(manifest)}
+    files = {
+        "report.json": json.dumps(shown).encode(),
+        "groups.csv": results.groups_csv(manifest, listed),
+    }
     files |= results.record_files(manifest, job.settings, figures)
     page = render_report(job.folder.location.rpartition("/")[2], files, job.settings.families)
     yield from ((f"model/{name}", data) for name, data in model.files())

@@ -128,10 +128,10 @@ def _partners(dancers: _Dancers) -> np.ndarray:
     pairs = []
     for a, b in list(combinations(range(points.shape[1]), 2)) or [(0, 0)]:
         torso = (torsos[:, a] + torsos[:, b]) / 2
-        apart = np.median(length(points[:, a] - points[:, b]), axis=-1) / torso
+        apart = np.nanmedian(length(points[:, a] - points[:, b]), axis=-1) / torso
         hands = length(points[:, a][:, :, WRISTS, None] - points[:, b][:, :, None, WRISTS])
         agreement = (facing[:, a] / facing[:, b]).real
-        measures = np.stack([apart, hands.min(axis=(2, 3)) / torso, agreement], axis=-1)
+        measures = np.stack([apart, np.nanmin(hands, axis=(2, 3)) / torso, agreement], axis=-1)
         # In a close hold both tracks often settle on one dancer.
         pairs.append(np.where(apart[..., None] > _SAME_BODY_TORSOS, measures, np.nan))
     return np.append(_spread(np.array(pairs)), np.isfinite(pairs).mean())

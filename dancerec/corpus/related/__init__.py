@@ -72,6 +72,7 @@ def _relations(clips: Manifest, signatures: np.ndarray) -> Iterator[tuple[str, S
     scenes = np.hstack([signatures["look"] * has_picture, signatures["setting"]])
     kinds = {
         COPY: search.copies(signatures),
+        "sound": search.same_sound(signatures),
         # Whoever lists stretches of one file apart knows that they are one take.
         "take": ((a, b) for a, b in search.consecutive(signatures) if paths[a] != paths[b]),
         "song": _songs(signatures, labels, _SONG * within),

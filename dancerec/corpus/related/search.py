@@ -24,6 +24,7 @@ _COMPARISONS = 100_000  # of motion, or four per clip if that is more
 _LAGS = np.fft.fftfreq(2 * STEPS, 1 / (2 * STEPS)).astype(int)
 # Standard errors by which the best lag must beat all others: fewer if the colours are the same too.
 _COPY_MARGIN, _ALIKE_MARGIN, _ALIKE = 9.5, 6, 0.2
+_SAME_SOUND = 0.12
 _NEIGHBOURS = 8
 _LARGEST_CLUSTERING = 1000  # clips
 
@@ -58,8 +59,20 @@ def copies(signatures: np.ndarray) -> Sets:
             own, other = (motions[n, :, : steps[n]].astype(float) for n in (a, b))
             # A trim may fall between two steps.
             margin = max(_margin(own, other), _margin(own, other[:, 1:] + other[:, :-1]))
-            if margin > (_ALIKE_MARGIN if is_alike else _COPY_MARGIN):
+            # Skeletons have no coding noise, so one routine danced twice comes closer.
+            least = _COPY_MARGIN * (1 if signatures["setting"][clips[a]].any() else 2)
+            if margin > (_ALIKE_MARGIN if is_alike else least):
                 yield clips[a], clips[b]
+
+
+def same_sound(signatures: np.ndarray) -> Sets:
+    """Pairs with the very same stretch of sound, of which one is nothing else."""
+    clips = np.flatnonzero(signatures["song"].any(axis=1))
+    unseen = clips[~signatures["look"][clips].any(axis=1)]
+    if len(unseen):
+        distances, found = nearest(signatures["song"][clips], signatures["song"][unseen], 3)
+        for row, column in np.argwhere((distances < _SAME_SOUND) & (found >= 0)):
+            yield unseen[row], clips[found[row, column]]
 
 
 def consecutive(signatures: np.ndarray) -> Sets:

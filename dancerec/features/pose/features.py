@@ -113,9 +113,12 @@ def _skeleton_track(media: Joints) -> Arrays | None:
         torsos = np.nan_to_num(np.nanpercentile(length(spine(points)), 75, axis=0))
         if not torsos.any():
             return None
-        points = points[:, torsos > torsos.max() / 3]  # the rest are onlookers, far behind
+        frames = np.isfinite(length(spine(points))).sum(axis=0)
+        torso = torsos[frames >= frames.max() / 2].max()
+        # The rest are onlookers far behind, or passers-by and false detections.
+        points = points[:, (torsos > torso / 3) & (frames >= frames.max() / 10)]
         # As a camera would see them: in the middle, and from the front.
-        points = (points - np.nanmean(middle(points, HIPS), axis=(0, 1))) / (5 * torsos.max())
+        points = (points - np.nanmean(middle(points, HIPS), axis=(0, 1))) / (5 * torso)
         if points.shape[-1] == 3:
             chests = np.nanmean(across(points, SHOULDERS) + across(points, HIPS), axis=0)
             x, _, depth = chests[np.nanargmax(length(chests))]

@@ -4,7 +4,7 @@ import numpy as np
 
 from dancerec import storage
 from dancerec.errors import ClipError
-from dancerec.media.joints import allowing_missing, length, spine, unit
+from dancerec.media.joints import length, spine
 from dancerec.media.reader import MediaReader
 from dancerec.media.skeletons import bvh, npz, openpose
 from dancerec.media.source import (
@@ -20,15 +20,7 @@ from dancerec.utils.hashing import content_hash
 
 _PARSERS = {".npz": npz.parse, ".bvh": bvh.parse}
 SUFFIXES = tuple(_PARSERS)
-# Turns that bring each way of being upright to ours. The first is the documented one.
-_TURNS = np.array(
-    [
-        [[1, 0, 0], [0, -1, 0], [0, 0, -1]],  # y up
-        [[1, 0, 0], [0, 0, -1], [0, 1, 0]],  # z up, as Blender and SMPL have it
-        [[1, 0, 0], [0, 1, 0], [0, 0, 1]],  # y down, as cameras have it
-    ],
-    np.float32,
-)
+_Y_UP = np.array([1, -1, -1], np.float32)  # half a turn about x brings it to our axes
 
 
 def is_skeleton(file: storage.File | None) -> bool:
@@ -55,7 +47,7 @@ class Skeletons(MediaReader):
         points[~np.isfinite(points).all(axis=-1)] = np.nan
         if not (length(spine(points)) > 0).any():
             raise ClipError("has no frame with both shoulders and both hips of anyone")
-        self._points = _upright(points) if points.shape[-1] == 3 else points
+        self._points = points * _Y_UP if points.shape[-1] == 3 else points
         self.contents = Contents(
             seconds=len(points) / self._rate,
             has_audio=False,
@@ -68,10 +60,3 @@ class Skeletons(MediaReader):
         first, last = (round(seconds * self._rate) for seconds in request)
         first = min(first, len(self._points) - 1)
         return Joints(self._points[first : max(last, first + 1)], self._rate, first / self._rate)
-
-
-def _upright(points: np.ndarray) -> np.ndarray:
-    """y is up, unless the dancers would then lie down or hang throughout."""
-    with allowing_missing():
-        uprightness = -(_TURNS @ np.nanmean(unit(spine(points)), axis=(0, 1)))[:, 1]
-    return points @ _TURNS[np.argmax(uprightness > 0.85)].T

@@ -38,7 +38,7 @@ class _Joint:
 
 
 def parse(data: bytes) -> tuple[np.ndarray, float]:
-    """(frames, people, 17, 3) in the file's own units, and the frames per second."""
+    """(frames, people, 17, 3) in the file's own units with y up, and the frames per second."""
     text = storage.decode(data)[0]
     if not (header := _HEADER.search(text)):
         raise ClipError(f"has no MOTION section, so it is not a whole BVH file: {damage.AGAIN}")
@@ -58,9 +58,12 @@ def parse(data: bytes) -> tuple[np.ndarray, float]:
     roots = [n for n, joint in enumerate(tree) if joint.parent is None]
     bodies = map(range, roots, [*roots[1:], len(tree)])
     people = [_person({tree[n].name: n for n in own}, places, turns) for own in bodies]
+    points = np.stack(people, axis=1, dtype=np.float32)
+    if coco.unit(coco.spine(points))[..., 2].mean() > 0.85 and _rests_along_z(tree):
+        points = points[..., [0, 2, 1]] * np.array([1, 1, -1], np.float32)
     # A frame time is written with few digits, so 120 per second reads as 120.005.
     whole = round(rate) if np.isfinite(rate) else rate
-    return np.stack(people, axis=1, dtype=np.float32), whole if abs(rate - whole) < 0.02 else rate
+    return points, whole if abs(rate - whole) < 0.02 else rate
 
 
 def _tree(text: str) -> list[_Joint]:
@@ -80,6 +83,13 @@ def _tree(text: str) -> list[_Joint]:
         else:
             open_joints.pop()
     return tree
+
+
+def _rests_along_z(tree: list[_Joint]) -> bool:
+    """As Blender's exports do. A dancer who lies on the floor has bones that rest along y."""
+    bones = [joint.offset for joint in tree if joint.parent is not None]
+    _, y, z = np.abs(sorted(bones, key=np.linalg.norm)[-4:]).sum(axis=0)  # the legs
+    return bool(z > y)
 
 
 def _forward_kinematics(
@@ -152,7 +162,7 @@ def _face(points: np.ndarray, head: np.ndarray, turn: np.ndarray) -> np.ndarray:
 
 def _plain(name: str) -> str:
     """`mixamorig:LeftArm`, `Bip01 L Thigh` and `upper_arm.L` without their rigs' names or signs."""
-    words = re.split(r"[\W_]+", name.rpartition(":")[2].lower())
+    words = re.split(r"[\W_]+", re.sub(r"^(.*:|mixamorig\d*)", "", name.lower()))
     sided = next((n for n, word in enumerate(words[:-1]) if word in ("l", "r")), 0)
     sided = next((n for n, word in enumerate(words) if word.startswith(("left", "right"))), sided)
     is_suffix = words[sided] in ("left", "right") and sided == len(words) - 1

@@ -38,8 +38,11 @@ def parse(data: bytes) -> tuple[np.ndarray, float]:
 
 
 def _has_confidences(points: np.ndarray) -> bool:
-    third = points[..., 2]
-    return bool((length(spine(points)) > 10).any() and not ((third < 0) | (third > 1.5)).any())
+    """Beside pixels, or beside shares of the picture, which have y down."""
+    third, spines = points[..., 2], spine(points)
+    is_shares = not (np.abs(points - 0.5) > 0.7).any() and np.nansum(spines[..., 1]) < 0
+    is_picture = is_shares or (length(spines) > 10).any()
+    return bool(is_picture and not ((third < 0) | (third > 1.5)).any())
 
 
 def _arrays(data: bytes) -> dict[str, np.ndarray]:
