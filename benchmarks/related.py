@@ -68,13 +68,13 @@ def scale(*counts: str) -> None:
         manifest, signatures = Manifest.of(clips, "/"), made_up(count)
         records, began = (
             dict(zip(manifest.keys, signatures[:, None], strict=True)),
-            time.monotonic(),
+            time.process_time(),
         )
         groups = join_related(manifest, records).manifest["group"]
-        seconds, copies = time.monotonic() - began, round(COPIED_SHARE * count)
+        seconds, copies = time.process_time() - began, round(COPIED_SHARE * count)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
-            f"{count:,} clips: {seconds:.0f} s, {1000 * seconds / count:.2f} ms each, "
+            f"{count:,} clips: {seconds:.0f} CPU-s, {1000 * seconds / count:.2f} ms each, "
             f"{peak:.1f} GB, {np.mean(groups[:copies] == groups[-copies:]):.1%} of the copies found"
         )
 

@@ -51,16 +51,17 @@ def join_related(manifest: Manifest, records: Mapping[str, np.ndarray]) -> Group
         relations += _relations(clips, signatures)
     if not relations:
         return Grouping(manifest, [])
-    groups, refused = _Groups(clips), defaultdict(set)
+    groups, classes, reasons = _Groups(clips), set(), set()
     for reason, members in sorted(relations, key=lambda relation: relation[0] != COPY):
         if not groups.join(members, reason):
-            refused[reason].add(groups.labels[members[0]])
-    caveats = [
-        f"The clips of {first_few(map(repr, sorted(labels)))} could not be split without parting "
-        f"ones that share a {reason}. The figures may be too high: add clips from elsewhere."
-        for reason, labels in refused.items()
-    ]
-    return Grouping(groups.applied_to(manifest), caveats)
+            classes.add(groups.labels[members[0]])
+            reasons.add(reason)
+    caveat = (
+        f"The clips of {first_few(map(repr, sorted(classes)))} could not be split without parting "
+        f"ones that share a {' or '.join(sorted(reasons))}. The figures may be too high: add "
+        "clips from elsewhere."
+    )
+    return Grouping(groups.applied_to(manifest), [caveat] if classes else [])
 
 
 def _relations(clips: Manifest, signatures: np.ndarray) -> Iterator[tuple[str, Sequence[int]]]:

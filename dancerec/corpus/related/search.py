@@ -83,7 +83,9 @@ def consecutive(signatures: np.ndarray) -> Sets:
     (firsts, lasts), reach = signatures["ends"][clips].swapaxes(0, 1), signatures["reach"][clips]
     distances, found = nearest(firsts, lasts, 2)
     gap, following = distances[:, 0], found[:, 0]
-    is_next = gap < 0.6 * (reach[:, 1].astype(float) + reach[following, 0])
+    reaches = np.array([reach[:, 1], reach[following, 0]], float)
+    is_video = signatures["setting"][clips].any(axis=1)  # skeletons have no room to tell them apart
+    is_next = gap < np.where(is_video, 1.2 * reaches.mean(axis=0), 0.7 * reaches.min(axis=0))
     is_next &= gap < 0.6 * distances[:, 1]  # a title card, or a starting pose, begins many
     is_next &= gap < 2 * lasts.std(axis=1, dtype=np.float32)  # and a black frame says nothing
     is_next &= (following >= 0) & (following != np.arange(len(clips)))
