@@ -1,9 +1,14 @@
 """Tempo, metre and the pattern within the bar, from the music's onsets and spectrogram."""
 
+import os
+import tempfile
 from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
 
 import librosa
 import numpy as np
+from filelock import FileLock
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from dancerec.features.base import Arrays, ClipFeatures
@@ -68,8 +73,16 @@ def _aspects(onsets: Arrays) -> dict[str, np.ndarray]:
     }
 
 
+@cache
+def compile_beat_tracker() -> None:
+    """One process at a time: two that fill numba's cache together leave one that crashes."""
+    with FileLock(Path(tempfile.gettempdir(), f"dancerec-numba-{os.getuid()}.lock")):
+        librosa.beat.beat_track(onset_envelope=np.arange(200, dtype=np.float32) % 20, trim=False)
+
+
 def find_beats(onsets: Arrays) -> tuple[float, np.ndarray]:
     """The tempo in beats per minute, and the beats' columns."""
+    compile_beat_tracker()
     envelope = onsets["strength"].astype(np.float32).mean(axis=0)
     timing = {"onset_envelope": envelope, "sr": SAMPLE_RATE, "hop_length": HOP}
     tempo = float(librosa.feature.tempo(**timing, start_bpm=110)[0])
