@@ -21,7 +21,7 @@ from dancerec.features.store import Table
 from dancerec.inference.model import Model
 from dancerec.pipeline.output_folder import OutputFolder
 from dancerec.pipeline.train import train
-from dancerec.streams.rhythm import compile_beat_tracker
+from dancerec.utils.jit import compile_librosa
 from tests import files
 from tests.commands import rows
 
@@ -64,7 +64,7 @@ def released(tmp_path_factory):
         play=lambda t: opposed(t) + 0.001 * files.sweep(t + 9),
     )
     job.write_text(JOB)
-    compile_beat_tracker()  # the release would do so without the lock
+    compile_librosa()  # the release would do so without the lock
     subprocess.run(
         [sys.executable, "-m", "dancerec", "run", corpus, "--out", out, "--config", job],
         cwd=folder / "code",

@@ -8,6 +8,7 @@ import numpy as np
 from dancerec.config.settings import SoundSettings
 from dancerec.features.base import Arrays, Feature, middle_of
 from dancerec.media.source import SILENCE, Contents, Sound, SoundRequest
+from dancerec.utils.jit import compile_librosa
 
 WINDOW = 2048
 
@@ -30,5 +31,6 @@ class SoundFeature(Feature):
     def compute(self, media: Sound) -> Arrays | None:
         if np.abs(media.samples).max() < SILENCE:
             return None  # a silent track says no more than a missing one
+        compile_librosa()
         samples = librosa.util.fix_length(media.samples, size=max(len(media.samples), WINDOW))
         return self.analyse(samples, media.start_seconds)

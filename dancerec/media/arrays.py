@@ -37,6 +37,9 @@ class ArrayReader(MediaReader):
     def samples(self, request: SoundRequest) -> np.ndarray:
         import librosa
 
+        from dancerec.utils.jit import compile_librosa
+
+        compile_librosa()
         first, last = (round(seconds * self._sample_rate) for seconds in request[:2])
         own = np.nan_to_num(self._samples[:, first:last].astype(np.float32))
         mono = sound.mix(own) if len(own) == 2 else own[0]

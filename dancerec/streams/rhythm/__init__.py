@@ -16,6 +16,7 @@ from dancerec.features.onsets import HOP, RATE
 from dancerec.media.source import SAMPLE_RATE
 from dancerec.streams.rhythm.patterns import patterns, stretched
 from dancerec.streams.vector import VectorStream
+from dancerec.utils.jit import compile_librosa
 
 _TEMPOGRAM_COLUMNS = 384  # 9 s
 _PULSES_PER_MINUTE = np.geomspace(20, 640, 121)
@@ -36,6 +37,7 @@ class Rhythm(VectorStream):
     def describe(self, clip: ClipFeatures) -> list[np.ndarray]:
         onsets, mel = clip["onsets"], clip["mel"]
         assert onsets and mel
+        compile_librosa()
         beat = np.concatenate(list(_aspects(onsets).values()))
         return [beat, _timbre(mel["levels"]), *patterns(onsets["strength"], mel["levels"])]
 
@@ -73,16 +75,9 @@ def _aspects(onsets: Arrays) -> dict[str, np.ndarray]:
     }
 
 
-@cache
-def compile_beat_tracker() -> None:
-    """One process at a time: two that fill numba's cache together leave one that crashes."""
-    with FileLock(Path(tempfile.gettempdir(), f"dancerec-numba-{os.getuid()}.lock")):
-        librosa.beat.beat_track(onset_envelope=np.arange(200, dtype=np.float32) % 20, trim=False)
-
-
 def find_beats(onsets: Arrays) -> tuple[float, np.ndarray]:
     """The tempo in beats per minute, and the beats' columns."""
-    compile_beat_tracker()
+    compile_librosa()
     envelope = onsets["strength"].astype(np.float32).mean(axis=0)
     timing = {"onset_envelope": envelope, "sr": SAMPLE_RATE, "hop_length": HOP}
     tempo = float(librosa.feature.tempo(**timing, start_bpm=110)[0])
