@@ -1,14 +1,9 @@
 """Tempo, metre and the pattern within the bar, from the music's onsets and spectrogram."""
 
-import os
-import tempfile
 from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
 
 import librosa
 import numpy as np
-from filelock import FileLock
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from dancerec.features.base import Arrays, ClipFeatures
