@@ -6,33 +6,45 @@ from typing import TYPE_CHECKING, Any
 from dancerec.errors import ClipError, DancerecError
 
 if TYPE_CHECKING:
-    from dancerec.api import JobResult, check, extract, label, preview, report, timeline, train
+    from dancerec.api import (
+        JobResult,
+        check,
+        evaluate,
+        export,
+        extract,
+        index,
+        label,
+        load_features,
+        preview,
+        report,
+        search,
+        timeline,
+        train,
+    )
     from dancerec.inference.recognizer import Prediction, Recognizer
+    from dancerec.inference.search import Hit, Index
     from dancerec.inference.timeline import Segment
     from dancerec.media.source import InMemoryClip
 
 __version__ = "0.2.0"
 __all__ = [
-    "ClipError",
-    "DancerecError",
-    "InMemoryClip",
-    "JobResult",
-    "Prediction",
-    "Recognizer",
-    "Segment",
-    "check",
-    "extract",
-    "label",
-    "preview",
-    "report",
-    "timeline",
-    "train",
-]
+    "ClipError", "DancerecError", "Hit", "InMemoryClip", "Index", "JobResult", "Prediction",
+    "Recognizer", "Segment", "check", "evaluate", "export", "extract", "index", "label",
+    "load_features", "preview", "report", "search", "timeline", "train",
+]  # fmt: skip
+
+_MODULES = {
+    "Hit": "inference.search",
+    "Index": "inference.search",
+    "InMemoryClip": "media.source",
+    "Prediction": "inference.recognizer",
+    "Recognizer": "inference.recognizer",
+    "Segment": "inference.timeline",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `--help` and the decoder process start without torch.
+    # Imported on first use, so that `--help` and the decoder process start at once.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "dancerec.inference.recognizer" if name[0].isupper() else "dancerec.api"
-    return getattr(import_module("dancerec.api" if name == "JobResult" else module), name)
+    return getattr(import_module(f"dancerec.{_MODULES.get(name, 'api')}"), name)

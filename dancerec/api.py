@@ -20,7 +20,10 @@ from dancerec.storage.spreadsheet import Page
 from dancerec.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from dancerec.inference.recognizer import ModelChoice, Recognizer
+    from pandas import DataFrame
+
+    from dancerec.inference.recognizer import DancerPrediction, ModelChoice, Recognizer
+    from dancerec.inference.search import Hit
     from dancerec.inference.timeline import Segment
     from dancerec.pipeline.check import CorpusCheck
 
@@ -59,13 +62,16 @@ def train(
     out: Location,
     store: Location | None = None,
     overwrite: bool = False,
+    sample: int | None = None,
     **options: Unpack[Options],
 ) -> JobResult:
     """Trains a model, scores it and writes a report. The same call resumes after any stop.
 
-    `corpus` is a folder or a table: a file, a pandas DataFrame or an Arrow table.
+    `corpus` is a folder or a table (a file, a DataFrame or an Arrow table), or a list of those.
+    With a `sample` of clips, it only projects the whole job's cost.
     """
-    return _result(_job("train:train", corpus, out, options, store=store, overwrite=overwrite), out)
+    more = {"store": store, "overwrite": overwrite, "sample": sample}
+    return _result(_job("train:train", corpus, out, options, **more), out)
 
 
 def extract(
@@ -95,18 +101,98 @@ def label(
     **options: Unpack[Options],
 ) -> JobResult:
     """Predicts a whole corpus or, with `segments`, finds each recording's timeline."""
-    for key in [*_changes(options), *["preset"] * bool(options.get("preset"))]:
-        if not key.startswith(("corpus.", "resources.")):
-            raise UsageError(f"The model decides {key}. Set only corpus.* and resources.*.")
-    if segments and store:
-        raise UsageError("--segments keeps no features, so it takes no --store.")
+    _refuse_recipe(options)
     if not segments and (window_seconds, step_seconds) != (None, None):
         raise UsageError("--window and --step go with --segments.")
     more: dict[str, Any] = {"model": _choice(model, labels, unsure_below), "sample": sample}
     if segments:
         more |= {"window_seconds": window_seconds, "step_seconds": step_seconds}
-        return _result(_job("label:label_segments", corpus, out, options, **more), out)
+        return _result(_job("label:label_segments", corpus, out, options, store=store, **more), out)
     return _result(_job("label:label", corpus, out, options, store=store, **more), out)
+
+
+def evaluate(
+    model: "Location | Recognizer",
+    corpus: Any,
+    *,
+    out: Location,
+    against: "Location | Recognizer | None" = None,
+    store: Location | None = None,
+    labels: Sequence[str] | None = None,
+    unsure_below: float | None = None,
+    **options: Unpack[Options],
+) -> JobResult:
+    """Scores a model on labelled clips and writes a report. `against` is one to compare it with."""
+    _refuse_recipe(options)
+    models = {
+        "model": _choice(model, labels, unsure_below),
+        "against": against and _choice(against, None, None),
+    }
+    return _result(_job("evaluate:evaluate", corpus, out, options, store=store, **models), out)
+
+
+def index(
+    corpus: Any, *, out: Location, store: Location | None = None, **options: Unpack[Options]
+) -> JobResult:
+    """Embeds an archive for `search`. By default it has the `quick` preset's features."""
+    if not (options.get("preset") or options.get("config")):
+        options["preset"] = "quick"
+    return _result(_job("index:index", corpus, out, options, store=store), out)
+
+
+def search(
+    out: Location,
+    clip: Location | None = None,
+    *,
+    text: str | None = None,
+    by: str | None = None,
+    start_seconds: float | None = None,
+    end_seconds: float | None = None,
+    top: int = 10,
+    html: Location | None = None,
+    overwrite: bool = False,
+) -> list["Hit"]:
+    """`Index.search`, which also writes a page of hits that play."""
+    page = _target(html, clip or out, overwrite, ".html", ".htm") if html else None
+    from dancerec.inference.search import Index
+
+    stretch = {"start_seconds": start_seconds, "end_seconds": end_seconds}
+    hits = Index.load(out).search(clip, text=text, by=by, top=top, **stretch)
+    if page:
+        from dancerec.evaluation.report.player import hits_page
+
+        signed.write_signed(
+            page, hits_page(hits, text or f"Like {os.path.basename(clip or '')}", page)
+        )
+    return hits
+
+
+def export(table: Location, *, to: str, out: Location, videos: Location | None = None) -> list[str]:
+    """Writes stretches for `elan` or `label-studio`. Returns the files, which are then a corpus."""
+    from dancerec.pipeline.export import export
+
+    settings = resolve_settings(videos=videos).corpus
+    return export(_absolute(table), to=to, out=_absolute(out), settings=settings)
+
+
+def load_features(out: Location, name: str) -> "DataFrame":
+    """A row for each clip that has the feature: `path`, `start`, `end`, and a column per array."""
+    from dancerec.pipeline.stored_features import load_features
+
+    return load_features(_absolute(out), name)
+
+
+def dancers(
+    model: "Recognizer", video: Location, *, html: Location | None = None, overwrite: bool = False
+) -> list["DancerPrediction"]:
+    """`Recognizer.predict_dancers`, which also writes a page of what weighed most."""
+    page = _target(html, video, overwrite, ".html", ".htm") if html else None
+    answers = model.predict_dancers(video, explain=bool(page))
+    if page:
+        from dancerec.evaluation.report.player import dancers_page
+
+        signed.write_signed(page, dancers_page(answers, _absolute(video), page))
+    return answers
 
 
 def words_table(
@@ -141,6 +227,8 @@ def timeline(
     unsure_below: float | None = None,
     window_seconds: float | None = None,
     step_seconds: float | None = None,
+    dancers: bool = False,
+    device: str | None = None,
     on_segment: Callable[["Segment"], object] = lambda segment: None,
 ) -> list["Segment"]:
     """`Recognizer.timeline`, which also writes subtitles and a page that plays the video."""
@@ -151,14 +239,14 @@ def timeline(
 
     if not isinstance(model, Recognizer) or labels is not None or unsure_below is not None:
         name, labels, unsure_below = _choice(model, labels, unsure_below)
-        model = Recognizer.load(name, labels=labels, unsure_below=unsure_below)
+        model = Recognizer.load(name, labels=labels, unsure_below=unsure_below, device=device)
     seconds, segments = model.duration(video), []
     with Progress("Watching", round(seconds), "seconds") as progress:
-        for segment in model.timeline(
-            video,
-            window_seconds=window_seconds,
-            step_seconds=step_seconds,
-            on_progress=lambda reached: progress.reach(round(reached)),
+        windows = {"window_seconds": window_seconds, "step_seconds": step_seconds}
+        for segment in (
+            model.timeline_of_dancers(video, **windows)
+            if dancers
+            else model.timeline(video, **windows, on_progress=lambda at: progress.reach(round(at)))
         ):
             segments.append(segment)
             on_segment(segment)
@@ -174,15 +262,19 @@ def preview(
     *,
     out: Location,
     start_seconds: float | None = None,
+    model: "Location | Recognizer | None" = None,
     overwrite: bool = False,
     **options: Unpack[Options],
 ) -> None:
-    """Draws what a model sees of a clip, into a picture or an .mp4."""
+    """Draws what a model sees of a clip, into a picture or an .mp4. A `model` names each dancer."""
     target = _target(out, video, overwrite, ".png", ".jpg", ".jpeg", ".mp4")
     settings, suffix = resolve_settings(**options), os.path.splitext(target)[1].lower()
     from dancerec.evaluation.preview import render
+    from dancerec.inference.recognizer import Recognizer
 
-    signed.write_signed(target, render(os.fspath(video), start_seconds, settings, suffix))
+    model = Recognizer.load(model) if isinstance(model, str | os.PathLike) else model
+
+    signed.write_signed(target, render(os.fspath(video), start_seconds, settings, suffix, model))
 
 
 def download_weights(**options: Unpack[Options]) -> list[str]:
@@ -223,6 +315,12 @@ def _changes(options: Options) -> dict[str, Any]:
     return changes | {key: value for key, value in named.items() if value is not None}
 
 
+def _refuse_recipe(options: Options) -> None:
+    for key in [*_changes(options), *["preset"] * bool(options.get("preset"))]:
+        if not key.startswith(("corpus.", "resources.")):
+            raise UsageError(f"The model decides {key}. Set only corpus.* and resources.*.")
+
+
 def _choice(
     model: "Location | Recognizer", labels: Sequence[str] | None, unsure_below: float | None
 ) -> "ModelChoice":
@@ -249,7 +347,9 @@ def _result(figures: dict[str, Any], out: Location) -> JobResult:
     return JobResult(json.loads(json.dumps(figures)), folder)
 
 
-def _corpus(corpus: Any) -> str | Page:
+def _corpus(corpus: Any) -> Any:
+    if isinstance(corpus, list | tuple) and corpus:
+        return list(map(_corpus, corpus))
     if isinstance(corpus, str | os.PathLike):
         return os.fspath(corpus)
     frame = corpus.to_pandas(integer_object_nulls=True) if hasattr(corpus, "schema") else corpus

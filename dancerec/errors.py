@@ -20,6 +20,10 @@ class MissingFile(StorageError):
     pass
 
 
+class StorageOutage(StorageError):
+    """The storage, or this machine's access to it, has failed. No one file is at fault."""
+
+
 class DamagedFile(DancerecError):
     """A file does not match its hash."""
 

@@ -1,9 +1,14 @@
 """Scaling scores so that their probabilities mean what they say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
+
+from dancerec.corpus.folds import Fold
+
+_CALIBRATED_LOGITS = 1_000_000
+_USUAL_SHARPNESS = 8.0
 
 
 def soft_targets(labels: np.ndarray, classes: int) -> np.ndarray:
@@ -24,5 +29,22 @@ def fit_scale(
     def loss(log_scale: float) -> float:
         return -float(np.sum(targets * log_probabilities(np.exp(log_scale))))
 
-    found = minimize_scalar(loss, bounds=log_bounds, options={"xatol": 0.01})
+    found = scipy.optimize.minimize_scalar(loss, bounds=log_bounds, options={"xatol": 0.01})
     return float(np.exp(found.x)), found.fun
+
+
+def fit_sharpness(
+    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """`fit_scale` for held-out (clips, classes) outputs, of which a sample is enough."""
+    if not weights.any():
+        return _USUAL_SHARPNESS, 0
+    every = outputs.size // _CALIBRATED_LOGITS + 1
+    outputs, log_softmax = outputs[::every], scipy.special.log_softmax
+    targets = soft_targets(labels[::every], outputs.shape[1]) * weights[::every, None]
+    return fit_scale(lambda scale: log_softmax(outputs * scale, axis=1), targets, (-2, 6))
+
+
+def is_learnable(labels: np.ndarray, folds: Sequence[Fold]) -> np.ndarray:
+    """(clips,) whether its class is learnt in the fold that holds it. Others can only be wrong."""
+    return np.any([held & np.isin(labels, labels[learn]) for learn, held in folds], axis=0)

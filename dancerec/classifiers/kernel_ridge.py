@@ -7,19 +7,18 @@ choose its kernel and to score every training clip by cross-validation.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import log_softmax
-from sklearn.metrics.pairwise import euclidean_distances
 
-from dancerec.classifiers.calibration import fit_scale, soft_targets
+from dancerec.classifiers.calibration import fit_sharpness, is_learnable
+from dancerec.classifiers.distances import squared_distances
 from dancerec.corpus.folds import Fold, stratified_sample
 from dancerec.features.base import Arrays
 
 HELD_OUT = "held_out"  # (clips, classes) logits, each from a fold that did not see that clip
+KERNEL_ARRAYS = ("landmarks", "gamma", "coefficients")
 LANDMARKS = 1500  # up to this many clips the kernel is exact; beyond, it is Nyström's
 _WIDTHS = (0.25, 1.0)  # gamma, over the typical squared distance
 _RIDGES = (0.003, 0.03, 0.3)
 _COPY_WEIGHT = 0.3  # of an augmented copy, beside the clip itself
-_CALIBRATED_LOGITS = 1_000_000
 
 
 def fit_kernel_ridge(
@@ -33,18 +32,18 @@ def fit_kernel_ridge(
     """Each clip has `copies` rows: its own, and then any augmented ones."""
     chosen = stratified_sample(labels, LANDMARKS, seed)
     landmarks = vectors[chosen].astype(np.float32)
-    distances = euclidean_distances(vectors.astype(np.float32), landmarks, squared=True)
+    distances = squared_distances(vectors.astype(np.float32), landmarks)
     typical = max(float(np.median(distances[chosen])), 1e-9)
     # Every class weighs the same, and the fusion adds how common each is.
     weights = 1 / np.bincount(labels)[labels]
     weights[np.arange(len(labels)) % copies > 0] *= _COPY_WEIGHT
     weights /= weights.mean() * copies
-    best = None
+    best, learnable = None, is_learnable(labels, folds)
     for width in _WIDTHS:
         gamma = width / typical
         ridge = _Ridge(np.exp(-gamma * distances), chosen, labels, weights, classes)
         for strength, outputs in zip(_RIDGES, ridge.cross_validate(folds), strict=True):
-            sharpness, loss = _calibrate(outputs, labels, weights)
+            sharpness, loss = fit_sharpness(outputs, labels, weights * learnable)
             if best is None or loss < best[0]:
                 best = loss, gamma, sharpness * ridge.solve(strength), sharpness * outputs
     assert best
@@ -58,7 +57,7 @@ def fit_kernel_ridge(
 
 def kernel_ridge_logits(state: Arrays, vectors: np.ndarray) -> np.ndarray:
     """(clips, classes) logits."""
-    distances = euclidean_distances(vectors.astype(np.float32), state["landmarks"], squared=True)
+    distances = squared_distances(vectors.astype(np.float32), state["landmarks"])
     return np.exp(-state["gamma"] * distances) @ state["coefficients"]
 
 
@@ -93,15 +92,10 @@ class _Ridge:
 
     def _moments(self, clips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weighted = self._inputs[clips].T * self._weights[clips]
-        targets = np.eye(self._classes, dtype=np.float32)[self._labels[clips]] - 1 / self._classes
-        return weighted @ self._inputs[clips], weighted @ targets
+        sums = np.zeros((self._classes, len(weighted)))
+        np.add.at(sums, self._labels[clips], weighted.T)
+        return weighted @ self._inputs[clips], (sums - sums.mean(axis=0)).T
 
 
 def _solve(gram: np.ndarray, targets: np.ndarray, strength: float) -> np.ndarray:
     return np.linalg.solve(gram + strength * np.eye(len(gram)), targets)
-
-
-def _calibrate(outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    every = outputs.size // _CALIBRATED_LOGITS + 1
-    targets = soft_targets(labels[::every], outputs.shape[1]) * weights[::every, None]
-    return fit_scale(lambda scale: log_softmax(outputs[::every] * scale, axis=1), targets, (-2, 6))

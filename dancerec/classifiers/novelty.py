@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.metrics.pairwise import euclidean_distances
 
+from dancerec.classifiers.distances import squared_distances
 from dancerec.classifiers.scaling import fit_scaling, standardised
 from dancerec.corpus.folds import Fold
 from dancerec.features.base import Arrays
@@ -44,4 +44,6 @@ def novelty_of(state: Arrays, vectors: np.ndarray) -> np.ndarray:
 
 
 def _nearest(vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return np.sort(euclidean_distances(vectors, known), axis=1)[:, :_NEIGHBOURS].mean(axis=1)
+    return np.sqrt(
+        np.sort(squared_distances(vectors.astype(known.dtype), known))[:, :_NEIGHBOURS]
+    ).mean(axis=1)

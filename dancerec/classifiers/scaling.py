@@ -1,7 +1,7 @@
 """Descriptions, which have any units and may have gaps -> a classifier's inputs."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from dancerec.features.base import Arrays
 
@@ -10,8 +10,11 @@ _LEAST_SHARE = 0.05  # of the best aspect's weight
 
 
 def fit_scaling(vectors: np.ndarray) -> Arrays:
-    known = np.ma.masked_invalid(vectors)
-    mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(np.inf)
+    is_known = np.isfinite(vectors)
+    counts = is_known.sum(axis=0, dtype=vectors.dtype)
+    mean = vectors.sum(axis=0, where=is_known) / np.maximum(counts, 1)
+    variance = np.square(vectors - mean).sum(axis=0, where=is_known) / np.maximum(counts, 1)
+    spread = np.where(counts, np.sqrt(variance), np.inf)
     # What no training clip has shown gets an endless spread, and so never counts.
     return {"mean": mean, "spread": np.maximum(spread, 1e-3)}
 
@@ -36,7 +39,10 @@ def weigh_aspects(
     shares = np.bincount(labels)[labels] ** -0.5  # so that a large class does not decide
 
     def agreement(sets: np.ndarray) -> np.ndarray:
-        sums = sparse.csr_array((shares, (np.unique(sets, return_inverse=True)[1], clips))) @ inputs
+        sums = (
+            scipy.sparse.csr_array((shares, (np.unique(sets, return_inverse=True)[1], clips)))
+            @ inputs
+        )
         return np.add.reduceat((sums**2).sum(axis=0), widths.cumsum() - widths) / widths
 
     alignment = np.maximum(agreement(labels) - agreement(groups * (labels.max() + 1) + labels), 0)

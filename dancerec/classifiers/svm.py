@@ -3,14 +3,10 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
-from sklearn import config_context
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.svm import SVC
 
 from dancerec.classifiers.calibration import fit_scale, soft_targets
 from dancerec.corpus.folds import Fold
@@ -26,9 +22,27 @@ class Candidate(NamedTuple):
 
     def similarity(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a, b = np.array(a, float), np.array(b, float)  # the chi2 kernel refuses read-only arrays
-        return pairwise_kernels(
-            a, b, self.kernel, filter_params=True, gamma=self.gamma, degree=3, coef0=0
-        )
+        if self.kernel == "chi2":
+            from sklearn.metrics.pairwise import chi2_kernel
+
+            return chi2_kernel(a, b, gamma=self.gamma)
+        return self.of_products(a @ b.T, (a * a).sum(axis=1), (b * b).sum(axis=1))
+
+    def of_products(self, products: np.ndarray, *squares: np.ndarray) -> np.ndarray:
+        """The kernel, from dot products that all candidates share.
+
+        `squares` are the two sides' squared lengths, unless those are on the diagonal.
+        """
+        if self.kernel == "linear":
+            return products
+        scaled = products * self.gamma
+        if self.kernel == "poly":
+            return scaled * scaled * scaled
+        rows, columns = (self.gamma * one for one in squares or [products.diagonal()] * 2)
+        scaled *= 2
+        scaled -= rows[:, None]
+        scaled -= columns
+        return np.exp(scaled.clip(-80, 0, out=scaled), out=scaled)  # below, it gets slow
 
 
 def cross_validate(
@@ -37,9 +51,8 @@ def cross_validate(
     """Each clip's class by the SVM that did not see it; -1 where no fold holds it out."""
     predicted = np.full(len(labels), -1)
     for learn, held in _with_two_classes(labels, folds):
-        svc = _fit(cost, gram[learn][:, learn], labels[learn])
-        with config_context(assume_finite=True):
-            predicted[held] = svc.predict(gram[held][:, learn])
+        columns = gram[:, learn]
+        predicted[held] = _vote(_fit(cost, columns[learn], labels[learn]), columns[held])
     return predicted
 
 
@@ -89,7 +102,7 @@ class Svm:
         ]
 
     @classmethod
-    def of(cls, candidate: Candidate, svc: SVC, vectors: np.ndarray, classes: int) -> "Svm":
+    def of(cls, candidate: Candidate, svc: Any, vectors: np.ndarray, classes: int) -> "Svm":
         sign = -1 if len(svc.classes_) == 2 else 1  # scikit-learn flips the two-class case
         return cls(
             candidate,
@@ -144,13 +157,24 @@ def max_iterations(clips: int) -> int:
     return 20 * clips + 1000
 
 
-def _fit(cost: float, gram: np.ndarray, labels: np.ndarray) -> SVC:
+def _fit(cost: float, gram: np.ndarray, labels: np.ndarray) -> Any:
+    from sklearn import config_context
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.svm import SVC
+
     svc = SVC(kernel="precomputed", C=cost, max_iter=max_iterations(len(labels)))
     quick = config_context(skip_parameter_validation=True, assume_finite=True)
     with warnings.catch_warnings(), quick:
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         return svc.fit(gram, labels)
+
+
+def _vote(svc: Any, similarity: np.ndarray) -> np.ndarray:
+    from sklearn import config_context
+
+    with config_context(assume_finite=True):
+        return svc.predict(similarity)
 
 
 def _with_two_classes(labels: np.ndarray, folds: Sequence[Fold]) -> list[Fold]:

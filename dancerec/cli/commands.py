@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,7 +15,7 @@ import dancerec
 from dancerec import api
 from dancerec.cli import display, logs
 from dancerec.cli import options as o
-from dancerec.errors import ClipError, DancerecError
+from dancerec.errors import ClipError, DancerecError, UsageError
 
 _DEMO_NOTICE = (
     "This corpus is synthetic: drawn dancers and generated music. Its five dances share three\n"
@@ -26,7 +26,7 @@ _DEMO_NOTICE = (
 
 def demo(out: o.Out = "runs/demo", assignments: o.Set = None) -> None:
     """Run the whole job on a small synthetic corpus."""
-    run(api.demo_corpus(f"{out}/corpus"), out, preset="small", assignments=assignments)
+    run([api.demo_corpus(f"{out}/corpus")], out, preset="small", assignments=assignments)
     own_name = "python -m dancerec" if sys.argv[0].endswith(".py") else shlex.quote(sys.argv[0])
     display.say(f"\n{_DEMO_NOTICE}\n")
     display.say("For your own videos, put each dance's clips in a subfolder of its own, and run:")
@@ -34,7 +34,7 @@ def demo(out: o.Out = "runs/demo", assignments: o.Set = None) -> None:
 
 
 def check(
-    corpus: o.Corpus,
+    corpus: o.Corpora,
     as_json: o.Json = False,
     no_media: Annotated[bool, Option("--no-media", help="Do not open the files.")] = False,
     config: o.Config = None,
@@ -53,7 +53,7 @@ def check(
 
 
 def run(
-    corpus: o.Corpus,
+    corpus: o.Corpora,
     out: o.Out,
     store: o.Store = None,
     preset: o.Preset = None,
@@ -73,15 +73,123 @@ def run(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a model in OUT that is of another corpus.")
     ] = False,
+    sample: o.Sample = None,
 ) -> None:
     """Train a model, score it and write a report."""
     options = api.Options(preset=preset, config=config, settings=assignments, streams=streams)
     options |= api.Options(cross_validate=cross_validate, videos=videos, classes=classes)
     with _resumable():
-        result = api.train(corpus, out=out, store=store, overwrite=overwrite, **options)
-    display.scores(result.metrics)
-    display.work_done(result.metrics, out)
-    display.say(f"Open {out.rstrip('/')}/report.html to see more.")
+        result = api.train(
+            corpus, out=out, store=store, overwrite=overwrite, sample=sample, **options
+        )
+    if sample:
+        display.work_done(result.metrics, result.out)
+    else:
+        display.results(result.metrics, out)
+
+
+def evaluate(
+    model: o.Model,
+    corpus: o.Corpora,
+    out: o.Out,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Another model, to compare on the same clips.")
+    ] = None,
+    store: o.KeptStore = None,
+    labels: o.Labels = None,
+    unsure_below: o.UnsureBelow = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    videos: o.Videos = None,
+    classes: o.Classes = None,
+) -> None:
+    """Score a saved model on labelled clips, and write a report."""
+    with _resumable():
+        result = api.evaluate(
+            model,
+            corpus,
+            out=out,
+            against=against,
+            store=store,
+            labels=o.split_labels(labels),
+            unsure_below=unsure_below,
+            **api.Options(config=config, settings=assignments, videos=videos, classes=classes),
+        )
+    display.results(result.metrics, out)
+
+
+def index(
+    corpus: o.Corpora,
+    out: o.Out,
+    store: o.Store = None,
+    preset: o.Preset = None,
+    config: o.Config = None,
+    streams: o.Streams = None,
+    assignments: o.Set = None,
+    videos: o.Videos = None,
+    classes: o.Classes = None,
+) -> None:
+    """Make an archive searchable, and list what to label first. It needs no labels."""
+    options = api.Options(preset=preset, config=config, settings=assignments, streams=streams)
+    with _resumable():
+        result = api.index(
+            corpus, out=out, store=store, **options | api.Options(videos=videos, classes=classes)
+        )
+    display.work_done(result.metrics, result.out)
+
+
+def search(
+    out: Annotated[str, Argument(metavar="OUT", help="The folder that `index` wrote.")],
+    clip: Annotated[str | None, Argument(metavar="[CLIP]", help="An example to look for.")] = None,
+    text: Annotated[
+        str | None, Option(metavar="WORDS", help="What to look for, in English.")
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="KIND", help="look, movement or music. Default: the first that the clip has."
+        ),
+    ] = None,
+    start: Annotated[float | None, Option(metavar="SECONDS", min=0, help="Of the clip.")] = None,
+    end: Annotated[float | None, Option(metavar="SECONDS", min=0, help="Of the clip.")] = None,
+    top: Annotated[int, Option(metavar="K", min=1, help="How many hits.")] = 10,
+    html: Annotated[
+        str | None, Option(metavar="FILE.html", help="Write a page of hits that play.")
+    ] = None,
+    as_json: o.Json = False,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Find the stretches of an archive that are like a clip, or that fit a text."""
+    with _naming(clip or out):
+        hits = api.search(
+            out,
+            clip,
+            text=text,
+            by=by,
+            start_seconds=start,
+            end_seconds=end,
+            top=top,
+            html=html,
+            overwrite=overwrite,
+        )
+    if as_json:
+        sys.stdout.writelines(json.dumps(asdict(hit)) + "\n" for hit in hits)
+    else:
+        display.hits(hits)
+
+
+def export(
+    table: Annotated[
+        str,
+        Argument(metavar="TABLE", help="The OUT of `label --segments`, or a table of stretches."),
+    ],
+    to: Annotated[str, Option(metavar="TOOL", help="elan or label-studio.")],
+    out: o.Out,
+    videos: o.Videos = None,
+) -> None:
+    """Write segments for ELAN or Label Studio. Once corrected there, they are a corpus."""
+    for file in api.export(table, to=to, out=out, videos=videos):
+        display.say(file)
 
 
 def report(
@@ -102,18 +210,42 @@ def predict(
     labels: o.Labels = None,
     unsure_below: o.UnsureBelow = None,
     as_json: o.Json = False,
+    dancers: o.Dancers = False,
+    html: Annotated[
+        str | None, Option(metavar="FILE.html", help="With --dancers, a page of what weighed most.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+    device: o.Device = None,
 ) -> None:
     """Name the dance in each file."""
+    if html and not (dancers and len(files) == 1):
+        raise UsageError("--html goes with --dancers and one file.")
     labelled, failed = o.split_labels(labels), False
-    recognizer = dancerec.Recognizer.load(model, labels=labelled, unsure_below=unsure_below)
-    for path, answer in zip(files, recognizer.predict_many(files), strict=True):
+    recognizer = dancerec.Recognizer.load(
+        model, labels=labelled, unsure_below=unsure_below, device=device
+    )
+
+    def of_dancers(path: str) -> Any:
+        try:
+            return api.dancers(recognizer, path, html=html, overwrite=overwrite)
+        except ClipError as error:
+            return error
+
+    answers: Any = map(of_dancers, files) if dancers else recognizer.predict_many(files)
+    for path, answer in zip(files, answers, strict=True):
         if isinstance(answer, ClipError):
             failed, error = True, {"path": path, "error": str(answer)}
             display.say(json.dumps(error) if as_json else f"{path} {answer}")
-        elif as_json:
-            display.say(json.dumps({"path": path, **asdict(answer)}))
-        else:
-            display.prediction(path, answer)
+            continue
+        for number, one in [(d.number, d.prediction) for d in answer] if dancers else [(0, answer)]:
+            if as_json:
+                display.say(
+                    json.dumps(
+                        {"path": path, **({"dancer": number} if number else {}), **asdict(one)}
+                    )
+                )
+            else:
+                display.prediction(f"{path}, dancer {number}" if number else path, one)
     raise typer.Exit(failed)
 
 
@@ -130,6 +262,8 @@ def timeline(
     step: o.Step = None,
     as_json: o.Json = False,
     overwrite: o.Overwrite = False,
+    dancers: o.Dancers = False,
+    device: o.Device = None,
 ) -> None:
     """Find which dance is when, in a long recording."""
     with _naming(video):
@@ -143,6 +277,8 @@ def timeline(
             unsure_below=unsure_below,
             window_seconds=window,
             step_seconds=step,
+            dancers=dancers,
+            device=device,
             on_segment=lambda one: display.say(json.dumps(one.to_json())) if as_json else None,
         )
     if not as_json:
@@ -155,6 +291,9 @@ def preview(
     start: Annotated[
         float | None, Option(metavar="SECONDS", min=0, help="Default: the middle ten seconds.")
     ] = None,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="Draw its answer for each dancer.")
+    ] = None,
     preset: o.Preset = None,
     config: o.Config = None,
     assignments: o.Set = None,
@@ -163,18 +302,17 @@ def preview(
     """Draw what a model sees of a clip."""
     options = api.Options(preset=preset, config=config, settings=assignments)
     with _naming(video):
-        api.preview(video, out=out, start_seconds=start, overwrite=overwrite, **options)
+        api.preview(
+            video, out=out, start_seconds=start, model=model, overwrite=overwrite, **options
+        )
     display.say(out)
 
 
 def label(
     model: o.Model,
-    corpus: o.Corpus,
+    corpus: o.Corpora,
     out: o.Out,
-    store: Annotated[
-        str | None,
-        Option("--store", metavar="STORE", help="Keep the features here, for the next model."),
-    ] = None,
+    store: o.KeptStore = None,
     labels: o.Labels = None,
     unsure_below: o.UnsureBelow = None,
     segments: Annotated[
@@ -207,7 +345,7 @@ def label(
 
 
 def extract(
-    corpus: o.Corpus,
+    corpus: o.Corpora,
     out: o.Out,
     store: o.Store = None,
     preset: o.Preset = None,
@@ -227,7 +365,7 @@ def extract(
 
 
 def words_table(
-    corpus: o.Corpus,
+    corpus: o.Corpora,
     out: o.Out,
     store: o.Store = None,
     preset: o.Preset = None,

@@ -15,7 +15,7 @@ from dancerec.errors import first_few
 from dancerec.utils.progress import clock, duration, printable
 
 if TYPE_CHECKING:
-    from dancerec import Prediction, Segment
+    from dancerec import Hit, Prediction, Segment
 
 _EXAMPLES = 10
 
@@ -24,16 +24,39 @@ def say(text: str = "") -> None:
     print(printable(text), flush=True)
 
 
-def scores(metrics: dict[str, Any]) -> None:
+def results(metrics: dict[str, Any], out: str) -> None:
+    """Of `run` and `evaluate`."""
+    if metrics["test"]:
+        _scores(metrics)
+    else:
+        say(
+            f"The model has learnt from all {metrics['clips']['train']:,} labelled "
+            "clips, and is untested."
+        )
+    for first, others in metrics.get("spare", {}).items():
+        if others:
+            kind = "a picture" if first == "xclip" else "only sound"
+            say(f"For clips with {kind}, the model skips {', '.join(others)}: they did not help.")
+    if versus := metrics.get("comparison"):
+        (own, other), (low, high) = versus["accuracies"], versus["difference_ci95"]
+        say(
+            f"On {versus['clips']:,} clips it has {own:.1%}, and {versus['against']} "
+            f"has {other:.1%}: "
+            f"{100 * (own - other):+.1f} points (95% interval {100 * low:+.1f} to "
+            f"{100 * high:+.1f})."
+        )
+    work_done(metrics, out)
+    say(f"Open {out.rstrip('/')}/report.html to see more.")
+
+
+def _scores(metrics: dict[str, Any]) -> None:
     """The paper's Tables 2 and 3."""
-    test, clips, best = metrics["test"], metrics["clips"], metrics["search"]["best"]
-    gamma = f", gamma={best['gamma']:.2g}" if best["gamma"] else ""
-    fusions = {
-        "average": "average",
-        "weighted": "weighted",
-        "svm": f"SVM ({best['kernel']}, C={best['C']:.2g}{gamma})",
-        "model": "model" if "cross_validation" in metrics else f"model ({metrics['model']})",
-    }
+    test, clips = metrics["test"], metrics["clips"]
+    fusions = {"average": "average", "weighted": "weighted", "svm": "SVM", "model": "model"}
+    if best := metrics.get("search", {}).get("best"):
+        gamma = f", gamma={best['gamma']:.2g}" if best["gamma"] else ""
+        fusions["svm"] += f" ({best['kernel']}, C={best['C']:.2g}{gamma})"
+        fusions["model"] += "" if "cross_validation" in metrics else f" ({metrics['model']})"
     streams = [method for method in test if method not in fusions]
     unit = "Windows" if "test_by_recording" in metrics else "Clips"
 
@@ -70,7 +93,7 @@ def scores(metrics: dict[str, Any]) -> None:
         _table(["F1", *test], f1)
     if folds := metrics.get("cross_validation", {}).get("folds"):
         say(f"{unit}: {clips['test']:,}, each tested once in {folds} folds, then all learnt from.")
-    else:
+    elif clips["train"]:
         say(f"{unit}: {clips['train']:,} train, {clips['val']:,} val, {clips['test']:,} test.")
     say(f"The model's calibration error is {test['model']['calibration_error']:.1%}.")
 
@@ -103,10 +126,18 @@ def timeline(segments: Sequence["Segment"]) -> None:
     rows = [
         [one.label, clock(one.start), clock(one.end), f"{one.confidence:.0%}"] for one in segments
     ]
-    if rows:
+    if rows and segments[0].dancer:
+        numbered = ([one.dancer, *row] for one, row in zip(segments, rows, strict=True))
+        _table(["Dancer", "Dance", "Start", "End", "Confidence"], numbered, text_columns=2)
+    elif rows:
         _table(["Dance", "Start", "End", "Confidence"], rows)
     else:
         say("No dance is sure for long enough. A lower --unsure-below shows the guesses.")
+
+
+def hits(found: Sequence["Hit"]) -> None:
+    rows = ([one.path, clock(one.start), clock(one.end), f"{one.score:.2f}"] for one in found)
+    _table(["Recording", "Start", "End", "Score"], rows)
 
 
 def work_done(metrics: dict[str, Any], out: str) -> None:
@@ -116,13 +147,22 @@ def work_done(metrics: dict[str, Any], out: str) -> None:
     say(f"{clips['extracted']:,} extracted, {clips['reused']:,} reused, {failed}.")
     if pilot := metrics.get("pilot"):
         gpu = f" and {pilot['gpu_hours']:.3g} GPU-hours" if pilot["gpu_hours"] else ""
+        workers = f"{pilot['cpus']} CPUs" + f" and {pilot['gpus']} GPUs" * bool(pilot["gpus"])
         say(
-            f"From {pilot['timed_clips']:,} timed clips, all {pilot['corpus_clips']:,} need "
-            f"{pilot['cpu_hours']:.3g} CPU-hours{gpu}, or {duration(pilot['hours'] * 3600)} on "
-            f"this cluster at its largest, and {decimal(pilot['bytes'])} stored."
+            f"From {pilot['timed_clips']:,} timed clips, all {pilot['corpus_clips']:,} (about "
+            f"{duration(pilot['corpus_hours'] * 3600)} long) need {pilot['cpu_hours']:.3g} "
+            f"CPU-hours{gpu}, and {decimal(pilot['bytes'])} stored. On the "
+            f"{workers} here now, that "
+            f"is at least {duration(pilot['hours'] * 3600)}, after a start-up of "
+            f"{duration(pilot['start_up_seconds'])}."
         )
     elif "pilot" in metrics:
         say("No projection: the clips were done already, or too few for each worker to time one.")
+    for name, hours in metrics.get("training", {}).get("hours", {}).items():
+        say(
+            f"Training {name} would take one {metrics['training']['worker']} "
+            f"{duration(hours * 3600)}."
+        )
     say(f"Took {duration(metrics['seconds']['total'])}. Results are in {out}")
 
 

@@ -5,11 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Corpus = Annotated[
-    str,
+Corpora = Annotated[
+    list[str],
     Argument(
-        metavar="CORPUS", help="A folder with one subfolder per class, or a CSV or Excel table."
+        metavar="CORPUS...", help="Folders with one subfolder per class, or CSV or Excel tables."
     ),
+]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="cpu, cuda or cuda:1. Default: a GPU, if one works.")
+]
+Dancers = Annotated[
+    bool, Option("--dancers", help="Answer for each dancer apart, by their movement alone.")
+]
+KeptStore = Annotated[
+    str | None,
+    Option("--store", metavar="STORE", help="Keep the features here, for the next model."),
 ]
 Model = Annotated[
     str, Argument(metavar="MODEL", help="The folder OUT/model that `run` wrote, or zero-shot.")

@@ -23,6 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {
         "streams": ["vision", "audio"],
+        "large_batches": False,
         "trajectories": {"rate": None, "max_seconds": 300, "max_tracks": None},
         "chunks": {"count": 64, "rate": None},
         "frames": {"size": 299, "quality": 90},

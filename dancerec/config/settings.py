@@ -207,6 +207,7 @@ class VisionSettings(TrainingSettings):
     tune_from: Layer = "Mixed_5d"
     freeze_batch_norm: bool = True
     with_frozen: Annotated[bool, Added(was=False)] = True
+    from_tracks: Annotated[bool | None, Added(was=False)] = None
 
 
 class AudioSettings(TrainingSettings):
@@ -244,6 +245,7 @@ class FusionSettings(Section):
     method: Literal["auto", "average", "weighted", "svm"] = "auto"
     members: Annotated[int, Field(ge=1, le=10)] = 2
     unsure_below: Share = 0.6
+    skip_spare: Annotated[bool, Added(was=False)] = True
 
 
 class SearchSettings(Section):
@@ -277,6 +279,7 @@ class Settings(Section):
         "xclip",
     )
     cross_validate: Annotated[int, Field(ge=0, le=100), AfterValidator(_not_one)] | None = None
+    large_batches: Annotated[bool, Added(was=False)] = True
     corpus: CorpusSettings = CorpusSettings()
     windows: WindowSettings = WindowSettings()
     chunks: ChunkSettings = ChunkSettings()
@@ -310,6 +313,14 @@ class Settings(Section):
             if isinstance(own, dict) and isinstance(values[section], dict):
                 values[section] = own | values[section]
         return values
+
+    @property
+    def vision_uses_tracks(self) -> bool:
+        """By default it does if other streams follow the dancers anyway, and in the same way."""
+        if self.vision.from_tracks is not None:
+            return self.vision.from_tracks
+        are_followed = bool({"kinematics", "movement"} & set(self.streams))
+        return are_followed and self.pose.method == self.tracks.method
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy with `changes`, given as nested mappings or dotted keys."""

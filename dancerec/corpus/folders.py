@@ -30,11 +30,13 @@ SOUND_SUFFIXES = (
 )  # fmt: skip
 _YOUTUBE_SOUND = re.compile(r"\.f(171|172|249|250|251|600)(-\w+)?\.webm$")  # its format numbers
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+ELAN_FILES = "ELAN files, which can be given as a corpus of their own"
 _CLUTTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "~$", "lost+found")
 _OUT_MARKER = "/work/format.json"
 _RESULTS = re.compile(
-    r"(work|features|model|extract|pilot|words-table)/.*"
-    r"|(predictions|windows|segments|failures|groups|config|metrics|report|manifest|ray)(-\d+)?\.\w+"
+    r"(work|features|model|extract|pilot|words-table|tensorboard)/.*"
+    r"|(predictions|windows|segments|failures|groups|config|metrics|report|manifest|ray|to-label"
+    r"|suspects|embeddings|projections)(-\d+)?\.\w+"
 )
 NO_LABEL = re.compile(r"un(labell?ed|sorted|classified)|(no|to)[ _-]?(label|sort)s?", re.I)
 _NO_DANCE = re.compile(
@@ -98,6 +100,8 @@ def list_folder(root: str) -> Listing:
             pass
         elif location.lower().endswith(_LIST_SUFFIXES) and len(_parts(root, location)) == 1:
             listing.lists.append(location)
+        elif location.lower().endswith(".eaf"):
+            listing.unused[ELAN_FILES].append(location)
         else:
             kind = posixpath.splitext(location)[1].lower()[:10] or "no extension"
             listing.unused[f"not video, sound or skeletons ({kind})"].append(location)

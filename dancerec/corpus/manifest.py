@@ -1,7 +1,8 @@
 """Which clips a job has, and what part each plays. It never changes: each step makes a new one."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from dancerec.corpus.clip import NO_SUCH_FILE, Clip
 from dancerec.media.source import Source
+from dancerec.media.windows import touched
 from dancerec.utils.hashing import fingerprint
 
 _SCHEMA = pa.schema(
@@ -59,6 +61,8 @@ class Manifest:
     root: str  # the folder that the corpus's paths start from
     listed_splits: tuple[str, ...]  # those that the corpus itself names
     groups_are_final: bool = False  # the user has corrected them, so no more are sought
+    # By the key of a corpus's row, the edges of the pieces that its clips may be sliced from.
+    piece_edges: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, clips: Sequence[Clip], root: str) -> Self:
@@ -184,6 +188,20 @@ class Manifest:
         columns = zip(("key", "start", "end", "recording"), zip(*cells, strict=True), strict=True)
         return self.take(np.repeat(np.arange(len(self)), counts)).with_columns(**dict(columns))
 
+    def pieces_by_recording(self) -> Iterator[tuple[list[Row], np.ndarray, list[int]]]:
+        """For each row of the corpus: its clips, its pieces' edges, and those that they touch."""
+        for key, own in groupby(self, lambda row: row.recording or row.key):
+            if (edges := self.piece_edges.get(key)) is not None:
+                rows = list(own)
+                needs = (touched(edges, row.start or 0, row.end or edges[-1]) for row in rows)
+                yield rows, edges, sorted({number for numbers in needs for number in numbers})
+
+    def pieces(self) -> Iterator[tuple[Row, Source]]:
+        """In that order, each with the first of its row's clips."""
+        for (row, *_), edges, numbers in self.pieces_by_recording():
+            source, bounds = self.sources[row.recording or row.key], edges.tolist()
+            yield from ((row, source.between(*bounds[n : n + 2])) for n in numbers)
+
     def recordings(self) -> tuple[Self, np.ndarray]:
         """One row for each of the corpus's, and the position of its first window among these."""
         firsts = np.unique(self["row"], return_index=True)[1]
@@ -194,6 +212,22 @@ class Manifest:
             end=[source.end_seconds for source in sources],
             extracted=np.logical_or.reduceat(self["extracted"], firsts),
         ), firsts
+
+    def by_recording(self) -> Self:
+        """One row for each recording that has usable windows, and every failure."""
+        usable, failed = self.usable, self.where(~self.is_usable)
+        recordings = usable.recordings()[0] if len(usable) else usable
+        recordings = recordings.with_columns(
+            key=recordings.table["recording"], recording=[None] * len(recordings)
+        )
+        return replace(self, table=pa.concat_tables([recordings.table, failed.table]))
+
+    def without_gaps(self, damaged: Container[str]) -> Self:
+        """A window without input is a gap, and a failure only if all of its recording is."""
+        is_damaged = np.array([key in damaged for key in self.keys])
+        has_answers = np.isin(self["row"], self["row"][self.is_usable])
+        is_first = np.diff(self["row"], prepend=-1) > 0
+        return self.where(self.is_usable | is_damaged | (~has_answers & is_first))
 
 
 def _storable(value: Any) -> Any:

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from dancerec import storage
 from dancerec.config.settings import CorpusSettings
-from dancerec.corpus import folders, published, tables
+from dancerec.corpus import annotations, folders, published, tables
 from dancerec.corpus.clip import SPLIT_NAMES, Clip, name_of, tidy
 from dancerec.corpus.groups import joined_groups
 from dancerec.corpus.manifest import Manifest
@@ -25,23 +25,26 @@ log = logging.getLogger(__name__)
 
 _OWN_NAMES = ("clips", *SPLIT_NAMES)  # of the tables that decide, beside class folders
 
-Corpus = str | Page  # a location, or a table that is in memory
+Corpus = str | Page | list[str | Page]  # a location, a table that is in memory, or several
 
 
 def read_corpus(corpus: Corpus, settings: CorpusSettings, *, open_media: bool = True) -> Manifest:
-    """The clips of a folder, a list or a folder of lists, in the corpus's own order.
+    """The clips of folders, lists or folders of lists, in their own order.
 
     With `open_media`, files of one name are opened to choose among them.
     """
     videos = storage.absolute(settings.videos) if settings.videos else None
-    root, listing, pages = _find_inputs(corpus)
-    clips = _read(root, listing, pages, videos, open_media)
-    if not clips:
-        raise DancerecError(
-            f"{corpus.place if isinstance(corpus, Page) else corpus} has no clips. A corpus is a "
-            "folder with one subfolder of videos per class, or a table with the columns path and "
-            "label."
-        )
+    clips, roots = [], []
+    for part in corpus if isinstance(corpus, list) else [corpus]:
+        root, listing, pages = _find_inputs(part)
+        if not (own := _read(root, listing, pages, videos, open_media)):
+            raise DancerecError(
+                f"{part.place if isinstance(part, Page) else part} has no clips. A corpus is a "
+                "folder with one subfolder of videos per class, or a table with the columns path "
+                "and label."
+            )
+        clips += own
+        roots.append(root)
     for clip in clips if settings.openpose_rate else ():
         if clip.source and clip.source.file and openpose.is_folder(clip.source.file):
             clip.source = replace(clip.source, frame_rate=settings.openpose_rate)
@@ -49,10 +52,10 @@ def read_corpus(corpus: Corpus, settings: CorpusSettings, *, open_media: bool = 
     clips = _merge_repeats(clips)
     clips = _choose_classes(clips, settings.classes) if settings.classes else clips
     is_final = not settings.find_related or all(clip.group_is_final for clip in clips)
-    return replace(Manifest.of(clips, videos or root), groups_are_final=is_final)
+    return replace(Manifest.of(clips, videos or roots[0]), groups_are_final=is_final)
 
 
-def _find_inputs(corpus: Corpus) -> tuple[str, folders.Listing, list[Page]]:
+def _find_inputs(corpus: str | Page) -> tuple[str, folders.Listing, list[Page]]:
     """The folder that paths start from, its media files, and the lists."""
     nothing = folders.Listing([], [], {})
     if isinstance(corpus, Page):
@@ -66,6 +69,14 @@ def _find_inputs(corpus: Corpus) -> tuple[str, folders.Listing, list[Page]]:
     else:
         root, listing = location.rpartition("/")[0], nothing._replace(lists=[location])
     pages = []
+    if file and location.lower().endswith(annotations.SUFFIXES):
+        return root, nothing, [annotations.read([location])]
+    if elan := listing.unused.get(folders.ELAN_FILES):
+        # Beside class folders or a table, they are somebody's notes on other things.
+        is_flat = all(file.location.rpartition("/")[0] == root for file in listing.media)
+        if is_flat and not listing.lists:
+            del listing.unused[folders.ELAN_FILES]
+            pages.append(annotations.read(elan))
     for name in listing.lists:
         try:
             pages += spreadsheet.read_pages(name)

@@ -43,20 +43,54 @@ def assign_splits(
     clips = manifest.take(positions)
     minimums = _MINIMUM_RECORDINGS if settings.windows.length else _MINIMUM_GROUPS
     columns = {name: manifest[name] for name in ("split", "fold", "status")}
-    if settings.cross_validate:
-        _check_classes(clips, minimums["train"] + 1, "clips")
+    if len(classes := set(clips["label"])) < 2:
+        _refuse_one_class(classes, "clips")
+    untested = untested_classes(manifest, settings)
+    if len(classes) - len(untested) < 2:
+        columns["split"][positions] = "train"
+        remarks: list[str] = []
+    elif settings.cross_validate:
         columns["split"][positions] = "train"  # of the model that is saved
         columns["fold"][positions], remarks = _folds(clips, settings.cross_validate, settings.seed)
     else:
-        splits, remarks = _splits(clips, minimums, settings.seed, earlier or {})
+        splits, remarks = _splits(clips, minimums, settings.seed, earlier or {}, untested)
         columns["split"][positions] = splits
         columns["status"][positions[_leaks(clips["group"], splits)]] = LEAKING
         lost = np.flatnonzero(~manifest.is_usable)  # they keep their place, should they return
         for position, row in zip(lost, manifest.take(lost), strict=True):
             columns["split"][position] = row.split or (earlier or {}).get(_place(row))
+    if untested:
+        remarks.append(untested_remark(untested, settings))
     if unlabelled := manifest.is_usable.sum() - len(clips):
         remarks.append(f"{unlabelled:,} clips have no label, so they are only predicted")
     return manifest.with_columns(**columns), remarks
+
+
+def untested_classes(manifest: Manifest, settings: Settings) -> list[str]:
+    """Those with too few groups to be split. All of them, unless two have enough."""
+    clips = manifest.where(manifest.is_labelled)
+    groups = Counter(label for label, _ in set(zip(clips["label"], clips["group"], strict=True)))
+    if not settings.cross_validate and "train" in (listed := _listed(clips)) and len(listed) > 1:
+        return []
+    few = sorted(label for label, count in groups.items() if count < _least_groups(settings))
+    return few if len(groups) - len(few) >= 2 else sorted(groups)
+
+
+def untested_remark(classes: Sequence[str], settings: Settings) -> str:
+    return (
+        f"Learnt from, but untested: {first_few(map(repr, classes))}. A test "
+        "takes two classes that "
+        f"each have clips from {_least_groups(settings)} different groups. Without a group column, "
+        "each file is one group"
+    )
+
+
+def _least_groups(settings: Settings) -> int:
+    return (_MINIMUM_RECORDINGS if settings.windows.length else _MINIMUM_GROUPS)["train"] + 1
+
+
+def _listed(clips: Manifest) -> set[str]:
+    return {split or "train" for split in clips["split"]}
 
 
 def _folds(clips: Manifest, count: int, seed: int) -> tuple[np.ndarray, list[str]]:
@@ -73,7 +107,11 @@ def _folds(clips: Manifest, count: int, seed: int) -> tuple[np.ndarray, list[str
 
 
 def _splits(
-    clips: Manifest, minimums: dict[str, int], seed: int, earlier: EarlierSplits
+    clips: Manifest,
+    minimums: dict[str, int],
+    seed: int,
+    earlier: EarlierSplits,
+    untested: Sequence[str],
 ) -> tuple[np.ndarray, list[str]]:
     splits, remarks = clips["split"], []
     is_open = ~splits.astype(bool)
@@ -84,19 +122,20 @@ def _splits(
     if "train" not in listed or listed == {"train"}:
         if listed:
             remarks.append(f"The corpus lists only {first_few(listed)} clips, so it is split anew")
-        _check_classes(clips, minimums["train"] + 1, "clips")
-        splits = _draw(clips, ("test", "val", "train"), minimums, seed, earlier)
+        rare = {_place(row): "train" for row in clips if row.label in untested}
+        splits = _draw(clips, ("test", "val", "train"), minimums, seed, {**earlier, **rare})
         if "test" not in splits:  # every earlier test clip has gone
-            splits = _draw(clips, ("test", "val", "train"), minimums, seed, {})
-        if untested := sorted(set(clips["label"]) - set(clips["label"][splits == "test"])):
-            remarks.append(f"No clip is left to test {first_few(untested)} on")
+            splits = _draw(clips, ("test", "val", "train"), minimums, seed, rare)
+        if left := sorted(set(clips["label"]) - {*clips["label"][splits == "test"], *untested}):
+            remarks.append(f"No clip is left to test {first_few(left)} on")
         return splits, remarks
 
     if "test" not in listed:
         remarks.append("The corpus lists no test clips, so its val clips are the test")
         splits[splits == "val"] = "test"
     train = clips.where(splits == "train")
-    _check_classes(train, minimums["train"], "training clips")
+    if len(classes := set(train["label"])) < 2:
+        _refuse_one_class(classes, "training clips")
     if not {"val", "test"} <= listed:
         splits[splits == "train"] = _draw(train, ("val", "train"), minimums, seed, earlier)
         if "val" in splits:
@@ -163,7 +202,7 @@ def _leaks(groups: np.ndarray, splits: np.ndarray) -> np.ndarray:
     for split in SPLITS:
         leaks[splits == split] = [group in seen for group in groups[splits == split]]
         seen.update(groups[splits == split])
-    if leaks[splits == "test"].all():
+    if "test" in splits and leaks[splits == "test"].all():
         raise DancerecError(
             "Every test clip shares a group or a recording with a training or validation clip, "
             "so no honest score is possible. Remove the split column, or correct the groups."
@@ -171,18 +210,9 @@ def _leaks(groups: np.ndarray, splits: np.ndarray) -> np.ndarray:
     return leaks
 
 
-def _check_classes(clips: Manifest, least_groups: int, kind: str) -> None:
-    groups = Counter(label for label, _ in set(zip(clips["label"], clips["group"], strict=True)))
-    if len(groups) < 2:
-        found = f"only the class {next(iter(groups))!r}" if groups else "no labels"
-        raise DancerecError(
-            f"The {kind} have {found}, and training needs at least two classes. "
-            "Put each class in a subfolder of its own, or give the table a label column."
-        )
-    if small := sorted(f"{c!r} has {count}" for c, count in groups.items() if count < least_groups):
-        raise DancerecError(
-            f"Too few {kind} to split: each class needs {least_groups} from different groups, "
-            f"but {first_few(small)}. Without a group column, each file is one group, together "
-            "with its copies. Add clips, leave such classes out with --classes or, if the "
-            "recordings are long, cut them with --set windows.length=SECONDS."
-        )
+def _refuse_one_class(classes: set[str], kind: str) -> None:
+    found = f"only the class {min(classes)!r}" if classes else "no labels"
+    raise DancerecError(
+        f"The {kind} have {found}, and training needs at least two classes. "
+        "Put each class in a subfolder of its own, or give the table a label column."
+    )

@@ -1,13 +1,14 @@
 """A corpus as a table with `path`, and optionally `label`, `group`, `split`, times and `sound`."""
 
 import logging
+import os
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from dancerec import storage
@@ -22,6 +23,7 @@ from dancerec.storage.spreadsheet import Page, Sheet
 log = logging.getLogger(__name__)
 
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?", re.I)
+_OUR_NOTES = ("guess", "why", "confidence", "belief")  # columns that dancerec writes for people
 _THOUSANDS = re.compile(r"(?P<whole>\d{1,2}(?:[\s']\d{3}|[.,]\d{3}(?=[.,])))(?P<fraction>[.,]\d+)?")
 
 
@@ -29,6 +31,7 @@ class _Row(NamedTuple):
     clip: Clip
     end_cell: str | None
     sound: str | None  # its location
+    is_absolute: bool = False  # as the table gives its path
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class ClipTable:
             )
             clip = Clip(path, row.get("label"), group, split, start, end)
             clip.group_is_final = "grouped_by" in row  # it is a run's manifest, corrected
-            yield _Row(clip, cell, heard)
+            yield _Row(clip, cell, heard, storage.is_s3(row["path"]) or row["path"].startswith("/"))
         if not_sounds:
             lines = first_few(not_sounds)
             log.warning(
@@ -116,7 +119,9 @@ class ClipTable:
         self.page.report_encoding()
         if renamed := [f"{name!r} as the {ours}" for ours, name in names.items() if name != ours]:
             log.warning("%s: taking the column %s", self.page.place, ", ".join(renamed))
-        if unused := [repr(n) for n in self.sheet.header if n and n not in names.values()]:
+        if unused := [
+            repr(n) for n in self.sheet.header if n and n not in (*names.values(), *_OUR_NOTES)
+        ]:
             log.warning("%s: not using the column %s", self.page.place, first_few(unused, 30))
 
     def _check_groups(self, groups: Sequence[tuple[int, str]], column: str | None) -> None:
@@ -143,7 +148,7 @@ def read(
     tables: Sequence[ClipTable], videos: str | None, media: Sequence[File] | None = None
 ) -> list[Clip]:
     """The tables' clips, each with its files. `media` spares listing their folders."""
-    rows = [row for table in tables for row in table.rows(videos)]
+    rows = [row for table in tables for row in _after_move(table, videos)]
     files = _find({row.clip.path for row in rows})
     if media:
         rows, files = _find_in_class_folders(rows, files, media)
@@ -158,7 +163,7 @@ def read(
     report_pairs(sorted(file.location for file in beside.values()))
     heard = {_footage(beside[r.clip.path].location, r.clip) for r in rows if r.clip.path in beside}
     clips, footers = [], []
-    for clip, end_cell, sound in rows:
+    for clip, end_cell, sound, _ in rows:
         if clip.path in files and sound:
             own = named.get(sound) or File(sound, 0, "")  # if it is missing, the clip fails
             clip.attach(files[clip.path], sound=own, prefers_sound=True, end_cell=end_cell)
@@ -176,6 +181,37 @@ def read(
     return clips
 
 
+def _after_move(table: ClipTable, videos: str | None) -> list[_Row]:
+    """If none of its absolute paths leads anywhere, their folder is sought where it may have gone:
+    below `videos`, or else near the table.
+    """
+    rows = list(table.rows(videos))
+    paths = list(dict.fromkeys(row.clip.path for row in rows if row.is_absolute))
+    if not paths or _find(paths[:20]) or _find(paths):
+        return rows
+    old = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 (they may be URLs)
+    tails, here = old.split("/")[1:], table.page.location.rpartition("/")[0]
+    bases = [videos] if videos else [here.rsplit("/", up)[0] for up in range(4)]
+    for first, base in product(range(len(tails) + 1), bases):
+        if base.rstrip("/") in ("", "s3:"):
+            continue
+        new = storage.join(base, *filter(None, tails[first:]))
+        tried = [new + path.removeprefix(old) for path in paths[:20]]
+        # A file's name alone is weak evidence, unless the user has named the folder.
+        if len(_find(tried)) >= (1 if videos or tails[first:] else len(tried)):
+            log.warning("%s: taking %s for %s, which is gone", table.page.place, new, old)
+            return [_moved(row, f"{old}/", f"{new}/") for row in rows]
+    return rows
+
+
+def _moved(row: _Row, old: str, new: str) -> _Row:
+    def moved(path: str) -> str:
+        return new + path.removeprefix(old) if path.startswith(old) else path
+
+    clip = replace(row.clip, path=moved(row.clip.path), group=moved(row.clip.group))
+    return row._replace(clip=clip, sound=row.sound and moved(row.sound))
+
+
 def _find_in_class_folders(
     rows: list[_Row], files: dict[str, File], media: Sequence[File]
 ) -> tuple[list[_Row], dict[str, File]]:
@@ -184,7 +220,7 @@ def _find_in_class_folders(
     for file in media:
         named[posixpath.basename(file.location)].append(file)
     found = []
-    for clip, end_cell, sound in rows:
+    for clip, end_cell, sound, _ in rows:
         folder, name = posixpath.split(clip.path)
         below = [f for f in named[name] if clip.path not in files and f.location.startswith(folder)]
         labelled = f"/{clip.label}/".casefold()

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train import TrainingFailedError
 
 from dancerec import storage
 from dancerec.distributed import compat
@@ -40,7 +39,7 @@ def connect(log_location: str) -> Iterator[None]:
                 address = _find_cluster()
                 stack.enter_context(_joined(address) if address else private_cluster())
             yield
-        except (ray.exceptions.RayError, TrainingFailedError, ConnectionError) as error:
+        except (ray.exceptions.RayError, ConnectionError) as error:
             print(error)
             last_line = str(error).strip().rpartition("\n")[2]
             raise DancerecError(
@@ -130,23 +129,3 @@ def _chatter_to(location: str) -> Iterator[None]:
             if storage.is_s3(location):
                 with suppress(StorageError):  # it must not hide the job's own error
                     storage.write_bytes(location, path.read_bytes()[-_LOG_BYTES_ON_S3:])
-
-
-def ray_storage(location: str) -> dict[str, Any]:
-    """The `RunConfig` arguments that put a run of Ray Train or Tune at `location`."""
-    folder, _, name = location.rpartition("/")
-    if not storage.is_s3(location):
-        return {"storage_path": folder, "name": name}
-    from pyarrow.fs import S3FileSystem
-
-    client = storage.s3.client().meta
-    is_aws = client.endpoint_url.endswith(".amazonaws.com")
-    filesystem = S3FileSystem(
-        region=storage.s3.region(location) if is_aws else client.region_name,
-        endpoint_override=None if is_aws else client.endpoint_url,
-    )
-    return {
-        "storage_path": folder.removeprefix("s3://"),
-        "name": name,
-        "storage_filesystem": filesystem,
-    }

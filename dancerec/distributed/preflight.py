@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from dancerec import storage
 from dancerec.errors import DancerecError, StorageError
 from dancerec.features.weights import Weights
+from dancerec.utils import hardware
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +34,11 @@ class Requirements:
                 )
         for weights in self.weights:
             weights.fetch()
-        if self.cuda and has_gpu:
-            import torch
-
-            if not torch.cuda.is_available():
-                raise DancerecError(
-                    f"{node} has a GPU that torch cannot use. Install CUDA's driver and torch's "
-                    "CUDA build, or --set resources.gpus=false."
-                )
+        if self.cuda and has_gpu and (fault := hardware.gpu_fault()):
+            raise DancerecError(
+                f"{node} has a GPU that torch cannot use ({fault}). docs/cluster.md lists the "
+                "driver and cards that it needs. To do without, --set resources.gpus=false."
+            )
 
 
 @contextmanager

@@ -3,28 +3,28 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
-from typing import NamedTuple
+from itertools import groupby, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dancerec.corpus.manifest import Manifest, Row
-from dancerec.distributed.map import ClipResult, Step, Task
-from dancerec.errors import ClipError
+from dancerec import storage
+from dancerec.corpus.manifest import Manifest
+from dancerec.distributed.step import ClipResult, Step, Task
+from dancerec.errors import ClipError, StorageError, StorageOutage
 from dancerec.features.base import Arrays, Feature
 from dancerec.features.extractor import Extraction, Extractor, clips_per_batch
+from dancerec.features.pieces import slice_window
 from dancerec.features.store import StoredClips, Table
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import Source
+from dancerec.media.windows import touched
 from dancerec.streams.base import RESULT, ClipTransform
 
-_CLIPS_PER_TASK = 5  # their three chunks each fill a network's batch
+Lacking = Mapping[str, tuple[str, ...]]  # by key, the tables that lack it
 
-
-class ExtractTask(NamedTuple):
-    source: Source
-    features: tuple[str, ...]
-    spans: np.ndarray | None = None  # (windows, 2), if those are extracted and not the whole
+_PIECES_PER_TASK = 16
+_WINDOWS_PER_TASK = 64
 
 
 class Extract(Step):
@@ -38,87 +38,154 @@ class Extract(Step):
         transform: ClipTransform | None = None,
     ) -> None:
         self.features, self.tables, self._transform = features, tables, transform
+        self.clips_per_batch = clips_per_batch(features.values(), "cuda")
         self._timeout_seconds = timeout_seconds
-        self._has_windows = False
-        self._extractor: Extractor | None = None
-        if transform or any(feature.wants_gpu for feature in features.values()):
-            self.clips_per_batch = clips_per_batch(features.values())
 
-    def tasks(self, clips: Manifest, lacking: Mapping[str, tuple[str, ...]]) -> list[Task]:
-        self._has_windows = clips.has_windows
-        recordings: dict[str, dict[str, Row]] = defaultdict(dict)
-        for row in clips:
-            if row.key in lacking:
-                recordings[row.recording or row.key][row.key] = row
-        tasks = []
-        for key, rows in recordings.items():
-            tables = tuple(n for n in self.tables if any(n in lacking[own] for own in rows))
-            spans = None if key in rows else np.array([(r.start, r.end) for r in rows.values()])
-            features = tuple(self.features) if self._transform else tables
-            tasks.append(Task(list(rows), tables, ExtractTask(clips.sources[key], features, spans)))
-        # Stretches of one recording come together, so that it is opened once for them.
-        return sorted(tasks, key=lambda task: task.inputs.source.location)
+    def tasks(self, sources: Mapping[str, Source], lacking: Lacking) -> list[Task]:
+        """In an order that mixes the classes, so that training can read neighbours as a block.
 
-    def wants_gpu(self, tables: Collection[str]) -> tuple[bool, bool]:
-        due = [one for name, one in self.features.items() if self._transform or name in tables]
-        if self._has_windows:  # they share pieces, so their features are all made in `prepare`
-            return any(feature.needs_gpu for feature in due), bool(self._transform)
-        return False, bool(self._transform) or any(feature.wants_gpu for feature in due)
+        Stretches of one recording come together, so that it is opened once for them.
+        """
+        keys = sorted(lacking, key=lambda key: sources[key].whole.key)
+        return [Task([key], lacking[key], sources[key]) for key in keys]
 
-    def prepare(self, task: Task, device: str) -> Iterator[Extraction | ClipError]:
-        source, features, spans = task.inputs
+    def wants_gpu(self, tables: Collection[str]) -> bool:
+        return bool(self._transform) or any(self.features[name].wants_gpu for name in tables)
+
+    def prepare(self, task: Task) -> Iterator[Extraction | ClipError]:
         try:
-            if spans is None:
-                yield self._on(device).prepare(source, features)
-            else:
-                yield from self._on(device).sweep(source, spans, features)
+            names: Collection[str] = task.tables
+            if self._transform:
+                names = self._transform.needs(self._extractor.contents(task.inputs), self.features)
+            yield self._extractor.prepare(task.inputs, names)
         except ClipError as error:
-            yield from repeat(error)
+            yield error
 
     def finish(self, items: Sequence[Extraction], device: str) -> list[ClipResult | ClipError]:
-        clips = self._on(device).finish(items)
+        self._extractor.use(device)
+        clips = self._extractor.finish(items)
         done = [clip for clip in clips if isinstance(clip, Extraction)]
         if self._transform and done:
+            self._transform.use(device)
             results = self._transform([clip.features for clip in done])
             for clip, result in zip(done, results, strict=True):
                 clip.features = {RESULT: result}
         return [c if isinstance(c, ClipError) else ClipResult(c.digest, c.features) for c in clips]
 
-    def _on(self, device: str) -> Extractor:
-        if self._extractor is None:
-            timeout = self._timeout_seconds
-            self._extractor = Extractor(self.features, device=device, timeout_seconds=timeout)
-            if self._transform:
-                self._transform.use(device)
-        return self._extractor
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return Extractor(self.features, device="cpu", timeout_seconds=self._timeout_seconds)
+
+
+class ExtractPieces(Extract):
+    """Files -> the features of their pieces, about a minute of a recording at a time."""
+
+    def tasks(self, sources: Mapping[str, Source], lacking: Lacking) -> list[Task]:
+        recordings = defaultdict(list)
+        for key in lacking:
+            recordings[sources[key].whole.key].append(key)
+        tasks = []
+        for keys in recordings.values():
+            for first in range(0, len(keys), _PIECES_PER_TASK):
+                own = keys[first : first + _PIECES_PER_TASK]
+                tables = tuple(n for n in self.tables if any(n in lacking[key] for key in own))
+                spans = [(sources[key].start_seconds, sources[key].end_seconds) for key in own]
+                tasks.append(Task(own, tables, (sources[own[0]].whole, spans)))
+        return tasks
+
+    def prepare(self, task: Task) -> Iterator[Extraction | ClipError]:
+        source, spans = task.inputs
+        try:
+            yield from self._extractor.prepare_pieces(source, spans, task.tables)
+        except ClipError as error:
+            yield from repeat(error)
 
 
 class Transform(Step):
     """Stored features -> a transform's result."""
 
-    clips_per_batch = _CLIPS_PER_TASK
+    def __init__(self, transform: ClipTransform | None, tables: Mapping[str, Table]) -> None:
+        self._transform, self.tables = transform, tables
+        if transform:
+            self.clips_per_batch, self.few_clips = transform.clips_per_batch, transform.few_clips
 
-    def __init__(self, transform: ClipTransform, table: Table) -> None:
-        self._transform, self.tables = transform, {RESULT: table}
-        self.few_clips = 1000 if transform.is_light else 0
-
-    def tasks(self, clips: StoredClips, lacking: Mapping[str, tuple[str, ...]]) -> list[Task]:
-        due = list({key: n for n, key in enumerate(clips.keys) if key in lacking}.values())
-        size = max(_CLIPS_PER_TASK, min(len(due) // 1000, 60))  # each task costs the driver time
+    def tasks(self, clips: Any, lacking: Lacking) -> list[Task]:
+        keys = clips.keys
+        due = list(
+            {keys[n]: n for n in clips.stored_order().tolist() if keys[n] in lacking}.values()
+        )
+        size = int(np.clip(len(due) // 100, 4, 200))  # each task costs the driver time
         parts = (clips.take(due[first : first + size]) for first in range(0, len(due), size))
         return [Task(part.keys, (RESULT,), part) for part in parts]
 
-    def wants_gpu(self, tables: Collection[str]) -> tuple[bool, bool]:
-        return False, not self._transform.is_light
+    def wants_gpu(self, tables: Collection[str]) -> bool:
+        return bool(self._transform and not self._transform.is_light)
 
-    def prepare(self, task: Task, device: str) -> Iterator[ClipResult]:
-        for number, digest in enumerate(task.inputs.digests):
-            yield ClipResult(digest or "", task.inputs.load(number))
+    def prepare(self, task: Task) -> Iterator[ClipResult]:
+        assert self._transform
+        for digest, clip in zip(task.inputs.digests, task.inputs, strict=True):
+            yield ClipResult(digest or "", self._transform.prepare(clip))
 
-    def finish(self, items: Sequence[ClipResult], device: str) -> list[ClipResult]:
+    def finish(self, items: Sequence[ClipResult], device: str) -> Sequence[ClipResult]:
+        if not self._transform:
+            return items
         self._transform.use(device)
         results = self._transform([item.arrays for item in items])
         return [ClipResult(i.digest, {RESULT: r}) for i, r in zip(items, results, strict=True)]
+
+
+class _Windows(NamedTuple):
+    pieces: StoredClips
+    spans: list[tuple[float, float]]
+    needs: list[range]  # each one's positions among the pieces
+
+
+class Slice(Transform):
+    """Stored pieces -> windows' features, or a transform's result. No file is opened."""
+
+    def __init__(
+        self,
+        features: Mapping[str, Feature],
+        transform: ClipTransform | None,
+        tables: Mapping[str, Table],
+    ) -> None:
+        super().__init__(transform, tables)
+        self._features = features
+
+    def tasks(self, inputs: tuple[Manifest, StoredClips], lacking: Lacking) -> list[Task]:
+        """For the clips whose pieces are stored. Those come as `Manifest.pieces` lists them."""
+        (clips, pieces), tasks, first = inputs, [], 0
+        stored = {name: pieces.is_stored(name) for name in self._features}
+        for rows, edges, numbers in clips.pieces_by_recording():
+            windows = []
+            for row in rows:
+                span = row.start or 0, min(row.end or np.inf, edges[-1])
+                own = touched(edges, *span)
+                start = first + numbers.index(own[0])
+                needs = range(start, start + len(own))
+                names = tuple(n for n in stored if stored[n][needs.start : needs.stop].all())
+                if self._transform:
+                    names = names if len(names) == len(stored) else ()
+                else:
+                    names = tuple(name for name in names if name in lacking[row.key])
+                windows += [(names, row.key, span, needs)] if names else []
+            first += len(numbers)
+            runs = groupby(enumerate(windows), lambda one: (one[0] // _WINDOWS_PER_TASK, one[1][0]))
+            for (_, names), run in runs:
+                _, keys, spans, ranges = zip(*(window for _, window in run), strict=True)
+                low, high = min(r.start for r in ranges), max(r.stop for r in ranges)
+                shifted = [range(r.start - low, r.stop - low) for r in ranges]
+                part = _Windows(pieces.take(range(low, high), names), list(spans), shifted)
+                tasks.append(Task(keys, (RESULT,) if self._transform else names, part))
+        return tasks
+
+    def prepare(self, task: Task) -> Iterator[ClipResult]:
+        stored, spans, needs = task.inputs
+        pieces, digest = list(stored), stored.digests[0]
+        features = {name: self._features[name] for name in pieces[0]}
+        for span, own in zip(spans, needs, strict=True):
+            window = slice_window(features, pieces[own.start : own.stop], *span)
+            yield ClipResult(digest, self._transform.prepare(window) if self._transform else window)
 
 
 class Probe(Step):
@@ -131,12 +198,10 @@ class Probe(Step):
     ) -> None:
         self._read, self.tables, self._timeout_seconds = read, {RESULT: table}, timeout_seconds
 
-    def tasks(
-        self, sources: Mapping[str, Source], lacking: Mapping[str, tuple[str, ...]]
-    ) -> list[Task]:
+    def tasks(self, sources: Mapping[str, Source], lacking: Lacking) -> list[Task]:
         return [Task([key], (RESULT,), sources[key]) for key in lacking]
 
-    def prepare(self, task: Task, device: str) -> Iterator[ClipResult | ClipError]:
+    def prepare(self, task: Task) -> Iterator[ClipResult | ClipError]:
         try:
             digest = self._decoder.contents(task.inputs).digest
             yield ClipResult(digest, {RESULT: self._read(self._decoder, task.inputs)})
@@ -146,3 +211,23 @@ class Probe(Step):
     @cached_property
     def _decoder(self) -> Decoder:
         return Decoder(self._timeout_seconds)
+
+
+class Digest(Step):
+    """Files -> a hash of their bytes."""
+
+    few_clips = 2000
+
+    def __init__(self, table: Table) -> None:
+        self.tables = {RESULT: table}
+
+    def tasks(self, files: Mapping[str, storage.File], lacking: Lacking) -> list[Task]:
+        return [Task([key], (RESULT,), files[key]) for key in lacking]
+
+    def prepare(self, task: Task) -> Iterator[ClipResult | ClipError]:
+        try:
+            yield ClipResult(storage.digest(task.inputs), {RESULT: None})
+        except StorageOutage:
+            raise
+        except StorageError as error:
+            yield ClipError(str(error))

@@ -1,13 +1,12 @@
-"""A training loop on Ray Train's workers."""
+"""Networks on Ray Train: one run for each group of workers, side by side."""
 
 import logging
-import signal
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import Empty
+from threading import Thread
 from typing import Any
 
 import ray.train
@@ -18,132 +17,123 @@ from ray.util.queue import Queue
 from dancerec import storage
 from dancerec.distributed import compat
 from dancerec.distributed.capacity import Workers
-from dancerec.distributed.connection import ray_storage
 from dancerec.distributed.preflight import Requirements
+from dancerec.distributed.run_storage import run_storage
 from dancerec.errors import DancerecError
-from dancerec.training.trainer import Diverged, WorkerGroup
+from dancerec.training.curves import Curves, Figures
+from dancerec.training.trainer import Diverged, Trainer, WorkerGroup, run_in_turn
 from dancerec.utils import hardware
 from dancerec.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 
-Loop = Callable[[WorkerGroup], object]
-
 _MAX_FAILURES = 10  # Ray Train counts preempted spot machines apart, and without limit
-_REPORT_SECONDS = 4  # Ray Train collects reports every 2 s, and more would make workers wait
-_STEPS_PER_LOOK = 4  # at the clock, since all workers must agree on when to report
+_REPORT_SECONDS = 2
 
 
 def train(
-    title: str, loop: Loop, steps: int, workers: Workers, folder: str, requirements: Requirements
+    title: str,
+    groups: Sequence[tuple[Workers, Sequence[Trainer]]],
+    out: str,
+    requirements: Requirements,
 ) -> None:
-    """Runs `loop`, which keeps its own checkpoints. Ray starts it again if a worker dies."""
-    runs = storage.join(folder, "ray-train-runs")  # with any that a killed job has left
-    size: Any = workers.most if workers.least == workers.most else (workers.least, workers.most)
-    with Progress(title, steps, "steps") as progress, _relayed(title, progress) as (relay, stops):
-        trainer = TorchTrainer(
-            lambda: _work(loop, workers, requirements),
-            torch_config=compat.torch_config(workers.device),
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=size,
-                use_gpu=bool(workers.gpus),
-                resources_per_worker={"CPU": workers.cpus} | ({"GPU": 1} if workers.gpus else {}),
-            ),
-            run_config=ray.train.RunConfig(  # type: ignore[call-arg]
-                failure_config=ray.train.FailureConfig(max_failures=_MAX_FAILURES),
-                callbacks=[relay],  # type: ignore[list-item]
-                # The loop runs in a thread, and `keep_freed_memory` reaches only the first arena.
-                worker_runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
-                **ray_storage(storage.join(runs, uuid.uuid4().hex[:8])),
-            ),
-        )
-        handler = signal.getsignal(signal.SIGINT)
+    """Each trainer keeps its own checkpoints. Ray starts a group again if a worker dies."""
+    runs = storage.join(out, "work/ray-train-runs")  # with any that a killed job has left
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    # Ray Train's own reports would make all workers wait for each other.
+    queue = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+    errors: list[Exception] = []
+
+    def run(workers: Workers, trainers: Sequence[Trainer]) -> None:
         try:
-            trainer.fit()
-        except ray.train.WorkerGroupError as error:
-            faults = error.worker_failures.values()
-            raise next((one for one in faults if isinstance(one, DancerecError)), error) from None
-        except SystemExit:  # Ray Train takes Ctrl-C over, and turns it into a successful exit
-            raise KeyboardInterrupt from None
-        finally:
-            signal.signal(signal.SIGINT, handler)
+            _fit(lambda: _work(trainers, workers, requirements, queue), workers, runs, queue)
+        except Exception as error:  # the other groups go on, and their work is kept
+            errors.append(error)
+
+    threads = [Thread(target=run, args=group, daemon=True) for group in groups]
+    steps, reached = sum(one.steps for _, trainers in groups for one in trainers), {}
+    if len(groups) > 1 or groups[0][0].count > 1:
+        log.info("%s: groups of %s workers", title, ", ".join(str(w.count) for w, _ in groups))
+    with (
+        Progress(title, steps, "steps") as progress,
+        Curves(storage.join(out, "tensorboard")) as curves,
+    ):
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads) or not queue.empty():
+            with suppress(Empty):
+                match queue.get(timeout=0.2):
+                    case Figures() as figures:
+                        reached[figures.network] = figures.step
+                        curves.add(figures)
+                        progress.reach(sum(reached.values()), str(figures))
+                    case Diverged() as error:
+                        errors.append(error)
+                    case cause:
+                        log.warning("%s: starting again from the checkpoint. %s", title, cause)
+        queue.shutdown(force=True)
+        if errors:
+            raise errors[0]
     storage.remove(runs)
-    if stops:
-        raise DancerecError(stops[0])
 
 
-def _work(loop: Loop, workers: Workers, requirements: Requirements) -> None:
+def _fit(work: Callable[[], None], workers: Workers, runs: str, queue: Queue) -> None:
+    size: Any = workers.count if workers.is_fixed or workers.count == 1 else (1, workers.count)
+    trainer = TorchTrainer(
+        work,
+        torch_config=compat.torch_config(workers.device),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=size,
+            use_gpu=bool(workers.gpus),
+            resources_per_worker={"CPU": workers.cpus} | ({"GPU": 1} if workers.gpus else {}),
+        ),
+        run_config=ray.train.RunConfig(  # type: ignore[call-arg]
+            failure_config=ray.train.FailureConfig(max_failures=_MAX_FAILURES),
+            callbacks=[_TellFailures(queue)],  # type: ignore[list-item]
+            # The loop runs in a thread, and `keep_freed_memory` reaches only the first arena.
+            worker_runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
+            **run_storage(storage.join(runs, uuid.uuid4().hex[:8])),
+        ),
+    )
+    try:
+        trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        faults = getattr(error, "worker_failures", {}).values()
+        own = (fault for fault in faults if isinstance(fault, DancerecError))
+        raise next(own, ray.exceptions.RayError(str(error))) from None
+
+
+def _work(
+    trainers: Sequence[Trainer], workers: Workers, requirements: Requirements, queue: Queue
+) -> None:
     context = ray.train.get_context()
     rank, size, device = context.get_world_rank(), context.get_world_size(), workers.device
-    requirements.check(has_gpu=bool(workers.gpus))
     hardware.keep_freed_memory()
     hardware.use_threads(max(workers.cpus, 1))
     if device == "cuda":
         device = str(ray.train.torch.get_device())
         torch.cuda.set_device(device)
-    if size > 1:
-        ray.train.report({"node": ray.get_runtime_context().get_node_id()})
-    reported_at = time.monotonic()
+    requirements.check(has_gpu=bool(workers.gpus))
+    reported_at = 0.0
 
-    def report(step: int, remark: str) -> None:
+    def report(is_last: bool, figures: Callable[[], Figures]) -> None:
         nonlocal reported_at
-        if size > 1 and step % _STEPS_PER_LOOK:
-            return
-        is_due = torch.tensor(time.monotonic() - reported_at > _REPORT_SECONDS)
-        if size > 1:
-            torch.distributed.broadcast(is_due := is_due.to(device), 0)
-        if is_due:
-            ray.train.report({"step": step, "remark": remark})
+        if rank == 0 and (is_last or time.monotonic() - reported_at > _REPORT_SECONDS):
+            queue.put(figures())
             reported_at = time.monotonic()
 
     try:
-        loop(WorkerGroup(rank, size, device, report))
+        run_in_turn(trainers, WorkerGroup(rank, size, device, report))
     except Diverged as error:
-        ray.train.report({"stop": str(error)})
+        queue.put(error)
 
 
-class _Relay(ray.train.UserCallback):
+class _TellFailures(ray.train.UserCallback):
     """Callbacks run in Ray Train's controller, so this one sends what it hears to the driver."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
-    def after_report(
-        self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any
-    ) -> None:
-        self._queue.put(metrics)
-
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         causes = (str(one) for one in worker_exceptions.values() if isinstance(one, DancerecError))
-        self._queue.put([{"failure": next(causes, "")}])
-
-
-@contextmanager
-def _relayed(title: str, progress: Progress) -> Iterator[tuple[_Relay, list[str]]]:
-    """The callback, and a list that ends with any reason for which the workers stopped."""
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    queue = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    finished, stops = threading.Event(), []
-
-    def listen() -> None:
-        while not (finished.is_set() and queue.empty()):
-            with suppress(Empty):
-                match reports := queue.get(timeout=0.2):
-                    case [{"step": step, "remark": remark}, *_]:
-                        progress.reach(step, remark)
-                    case [{"node": _}, *_]:
-                        nodes = len({one["node"] for one in reports})
-                        log.info("%s: %d workers on %d node(s)", title, len(reports), nodes)
-                    case [{"failure": cause}]:
-                        log.warning("%s: starting again from the checkpoint. %s", title, cause)
-                    case [{"stop": reason}, *_]:
-                        stops.append(reason)
-
-    listener = threading.Thread(target=listen, daemon=True)
-    listener.start()
-    try:
-        yield _Relay(queue), stops
-    finally:
-        finished.set()
-        listener.join(5)
-        queue.shutdown(force=True)
+        self._queue.put(next(causes, ""))

@@ -9,7 +9,7 @@ from typing import Any
 from ray import tune
 
 from dancerec import storage
-from dancerec.distributed.connection import ray_storage
+from dancerec.distributed.run_storage import run_storage
 from dancerec.errors import DancerecError, MissingFile
 from dancerec.utils.progress import Progress
 
@@ -34,7 +34,7 @@ def search(
                     verbose=0,
                     callbacks=[_SaveResults(files, progress)],
                     failure_config=tune.FailureConfig(max_failures=5),
-                    **ray_storage(storage.join(runs, uuid.uuid4().hex[:12])),
+                    **run_storage(storage.join(runs, uuid.uuid4().hex[:12])),
                 ),
             ).fit()
         if results.errors:

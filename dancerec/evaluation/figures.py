@@ -12,18 +12,21 @@ from dancerec.corpus.manifest import Manifest
 from dancerec.errors import DancerecError
 from dancerec.evaluation import metrics
 from dancerec.fusion import FUSIONS
-from dancerec.inference.model import Model, without
+from dancerec.inference.model import Predictor, without
 from dancerec.inference.predictions import Predictions
 
 _TRAINED_ON_KINETICS = ("xclip", "vjepa2")
 
 
-def score_test_clips(model: Model, predictions: Predictions) -> dict[str, Any]:
+def score_test_clips(predictions: Predictions) -> dict[str, Any]:
     """`test` leaves out clips that leak. If there are any, `test_as_published` has them in."""
-    streams, test = model.settings.streams, predictions.where(predictions.clips.is_tested)
+    model, test = predictions.predictor, predictions.where(predictions.clips.is_tested)
+    streams = [name for name in model.settings.streams if name in test.methods]
+    if not predictions.clips.is_held_out.any():  # there are too few clips for a test
+        return {"test": {}}
     if not len(test.clips):
         raise DancerecError("No test clip has the picture or sound that the model learnt from.")
-    methods = [*streams, *FUSIONS]
+    methods = [*streams, *(name for name in FUSIONS if name in test.methods)]
     figures: dict[str, Any] = {"test": _score(test, methods)}
     listed = predictions.where(predictions.clips.is_held_out)
     if len(listed.clips) > len(test.clips):
@@ -37,6 +40,30 @@ def score_test_clips(model: Model, predictions: Predictions) -> dict[str, Any]:
     if folds := int(test.clips.folds.max()) + 1:
         figures["cross_validation"] = {"folds": folds}
     return figures | {"unsure": _unsure(model, test)}
+
+
+def compare(first: Predictions, second: Predictions) -> dict[str, Any]:
+    """Two models, on the test clips that both answer for."""
+    first, second = (
+        own.where(
+            own.clips.is_tested
+            & np.isin(own.clips["row"], other.clips["row"][other.clips.is_tested])
+        )
+        for own, other in ((first, second), (second, first))
+    )
+    if not len(first.clips):
+        raise DancerecError("No clip is new to both models, and has the input that both need.")
+    first, second = (
+        own.by_recording() if own.clips.has_windows else own for own in (first, second)
+    )
+    gains, groups = _right(first, "model") * 1.0 - _right(second, "model"), first.clips["group"]
+    return {
+        "clips": len(gains),
+        "accuracies": [_right(own, "model").mean() for own in (first, second)],
+        "difference": gains.mean(),
+        "difference_ci95": metrics.mean_interval(gains, groups),
+        "p_value": metrics.p_value(gains, groups),
+    }
 
 
 def seen_before(manifest: Manifest, settings: Settings) -> list[str]:
@@ -74,7 +101,7 @@ def _gain(test: Predictions, streams: Sequence[str]) -> dict[str, Any]:
     return {"over": best, "accuracy": gains.mean(), "p_value": p_value}
 
 
-def _unsure(model: Model, test: Predictions) -> dict[str, Any]:
+def _unsure(model: Predictor, test: Predictions) -> dict[str, Any]:
     unsure = np.array(test.reasons, object).astype(bool)
     known = np.isin(test.clips["label"].astype(str), model.classes)
 

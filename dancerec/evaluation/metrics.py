@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
 
 Labels = Sequence[str] | np.ndarray
 
@@ -18,6 +17,8 @@ def score(
     confidence: Sequence[float] | np.ndarray,
 ) -> dict[str, Any]:
     """Accuracy with its interval, macro precision and recall, calibration, and F1 per class."""
+    from sklearn.metrics import precision_recall_fscore_support
+
     right = np.array(truth) == np.array(predicted)
     classes = sorted({*truth, *predicted})
     precision, recall, f1, support = precision_recall_fscore_support(
@@ -49,18 +50,25 @@ def p_value(gains: np.ndarray, groups: Labels) -> float:
     return (1 + sum(int(abs(one) >= abs(totals.sum())) for one in flipped)) / (1 + _RESAMPLES)
 
 
+def mean_interval(values: np.ndarray, groups: Labels) -> list[float]:
+    """95%, by resampling groups. For two models' differences clip by clip, it is a paired one."""
+    members = np.unique(groups, return_inverse=True)[1]
+    sums, sizes = np.bincount(members, values), np.bincount(members)
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(sizes), size=len(sizes)) for _ in range(_RESAMPLES))
+    return np.percentile(
+        [sums[draw].sum() / sizes[draw].sum() for draw in draws], [2.5, 97.5]
+    ).tolist()
+
+
 def interval(right: np.ndarray, groups: Labels) -> list[float]:
     """A 95% bootstrap interval over groups, since clips of one group are right or wrong together.
 
     Resampling a perfect score only ever gives 100%, so the interval is never narrower than
     Wilson's for as many independent trials as there are groups.
     """
-    members = np.unique(groups, return_inverse=True)[1]
-    hits, sizes = np.bincount(members, right), np.bincount(members)
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(sizes), size=len(sizes)) for _ in range(_RESAMPLES))
-    low, high = np.percentile([hits[draw].sum() / sizes[draw].sum() for draw in draws], [2.5, 97.5])
-    accuracy, z2 = right.mean(), 1.96**2 / len(sizes)
+    low, high = mean_interval(right, groups)
+    accuracy, z2 = right.mean(), 1.96**2 / len(set(groups))
     reach = np.sqrt(z2 * accuracy * (1 - accuracy) + z2**2 / 4)
     wilson = (accuracy + z2 / 2 + np.array([-reach, reach])) / (1 + z2)
     return np.clip([min(low, wilson[0], accuracy), max(high, wilson[1], accuracy)], 0, 1).tolist()

@@ -1,6 +1,6 @@
 """What a model sees of a clip, drawn so that a person can tell whether extraction works."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import cv2
@@ -16,7 +16,7 @@ from dancerec.features.frames import decompress
 from dancerec.features.framing import central_box, find_dancers
 from dancerec.features.mel import paint
 from dancerec.features.pose.drawing import draw_skeletons, fit_into
-from dancerec.inference.recognizer import source_at
+from dancerec.inference.recognizer import DancerPrediction, Recognizer, source_at
 from dancerec.media.encode import encode_mp4
 from dancerec.media.joints import WRISTS
 from dancerec.media.source import NOMINAL_FRAME_RATE, Frames
@@ -25,13 +25,16 @@ from dancerec.utils import hardware
 
 SECONDS = 10
 _PANEL_WIDTH, _PANEL_HEIGHT, _SOUND_HEIGHT = 400, 300, 200
+_TITLE_HEIGHT = 26
 _WIDTH = 3 * _PANEL_WIDTH
 _WHITE, _CYAN = (255, 255, 255), (80, 230, 255)
 
 Row = tuple[np.ndarray, float]  # three panels, and the moment that they show
 
 
-def render(path: str, start: float | None, settings: Settings, suffix: str) -> bytes:
+def render(
+    path: str, start: float | None, settings: Settings, suffix: str, model: Recognizer | None = None
+) -> bytes:
     """A picture has a row for each of a few moments. An `.mp4` plays all of the ten seconds."""
     settings = settings.changed({"mel.max_seconds": SECONDS, "onsets.max_seconds": SECONDS})
     plays = suffix == ".mp4"
@@ -45,6 +48,9 @@ def render(path: str, start: float | None, settings: Settings, suffix: str) -> b
         rows = _video_rows(clip, every_frame=plays)
     elif plays:
         raise ClipError("has only sound, so ask for a .png")
+    if model:
+        answers = model.predict_dancers(path, start_seconds=span[0], end_seconds=span[1])
+        rows = ((_with_answers(row, answers, seconds, span), seconds) for row, seconds in rows)
     if plays:
         images = (np.vstack([row, _marked(sound, [seconds], span)]) for row, seconds in rows)
         return encode_mp4(images, round(rate) or 1)
@@ -59,7 +65,7 @@ def _extract(
     features = make_features(["frames", "flow", "pose", "tracks", "mel", "onsets"], settings)
     features["boxes"] = _Boxes(settings.embedding)
     timeout = settings.resources.decode_timeout_seconds
-    extractor = Extractor(features, device=hardware.default_device(), timeout_seconds=timeout)
+    extractor = Extractor(features, device=hardware.choose_device(), timeout_seconds=timeout)
     end = None if start is None else start + SECONDS
     source = source_at(path, start, end, settings.corpus.openpose_rate)
     contents = extractor.contents(source)
@@ -128,6 +134,27 @@ def _skeleton_rows(tracks: Arrays, count: int) -> Iterator[Row]:
         yield _row(panels), times[frame]
 
 
+def _with_answers(
+    row: np.ndarray, answers: Sequence[DancerPrediction], seconds: float, span: tuple[float, float]
+) -> np.ndarray:
+    """With the dancers in the last panel, each under their answer."""
+    size = _PANEL_WIDTH, len(row) - _TITLE_HEIGHT
+    moments = [seconds, *np.linspace(*span, 20)]  # so that the view is the same in every row
+    points = np.array([[one.dancer.keypoints(at) for one in answers] for at in moments])
+    people = (fit_into(points, size[0] / size[1])[0] + (0, 0.2, 0)) / (1, 1.2, 1)
+    image = draw_skeletons(people, *size)
+    for one, joints in zip(answers, people, strict=True):
+        if len(seen := joints[joints[:, 2] > 0]):
+            answer, (x, y) = (
+                one.prediction,
+                (seen[:, 0].mean() * size[0], seen[:, 1].min() * size[1]),
+            )
+            text = f"{one.number}: {answer.label} {answer.confidence:.0%}{'?' * answer.unsure}"
+            left = np.clip(x - 4 * len(text), 2, max(size[0] - 8 * len(text), 2))
+            _write(image, text, round(left), max(round(y) - 6 - 16 * (one.number % 2), 12))
+    return np.hstack([row[:, :-_PANEL_WIDTH], _titled(image, "each dancer's answer; ? is unsure")])
+
+
 def _sound(clip: ClipFeatures, span: tuple[float, float]) -> np.ndarray:
     mel, onsets = clip["mel"], clip["onsets"]
     if not (mel and onsets):
@@ -160,7 +187,7 @@ def _centred(panel: np.ndarray) -> np.ndarray:
 
 
 def _titled(panel: np.ndarray, title: str) -> np.ndarray:
-    bar = np.full((26, panel.shape[1], 3), 24, np.uint8)
+    bar = np.full((_TITLE_HEIGHT, panel.shape[1], 3), 24, np.uint8)
     _write(bar, title, 8, 18)
     return np.vstack([bar, panel])
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.features.framing import changes
-from dancerec.features.pretrained import spread_views, views_for
+from dancerec.features.views import spread_views, views_for
 from dancerec.media.joints import allowing_missing, length, spine
 from dancerec.media.source import Contents, Frames, Joints, JointsRequest, Request
 

@@ -8,17 +8,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from scipy.signal import cheby2, sosfilt
 
 from dancerec.config.settings import BackboneSettings
 from dancerec.errors import DancerecError
-from dancerec.features.base import Arrays, Feature, middle_of
+from dancerec.features.base import Arrays, NetworkFeature, middle_of
 from dancerec.features.framing import dancers_square
-from dancerec.features.pretrained import load_pretrained, spread_views, views_for
+from dancerec.features.views import Views, per_clip, spread_views, views_for
 from dancerec.features.weights import hub_weights
 from dancerec.media.source import SILENCE, Contents, Frames, Request, Sound, SoundRequest
-from dancerec.utils import hardware
+from dancerec.utils.jit import compile_librosa
 
 BACKBONES = {
     "dinov2": BackboneSettings(
@@ -52,10 +50,13 @@ _PROCESSORS = {
 }
 
 
-class Backbone(Feature):
-    """`vectors` is (views, rows, width) float16. A view is a few seconds of the clip."""
+def backbone(settings: BackboneSettings) -> "Backbone":
+    is_whisper = settings.kind == "sound" and settings.model.startswith("openai/whisper-")
+    return (_FirstLayersOfWhisper if is_whisper and settings.layer >= 0 else Backbone)(settings)
 
-    wants_gpu = True
+
+class Backbone(NetworkFeature):
+    """`vectors` is (views, rows, width) float16."""
 
     def __init__(self, settings: BackboneSettings) -> None:
         super().__init__(settings)
@@ -65,16 +66,11 @@ class Backbone(Feature):
         self.weights = (hub_weights(name, model, revision),)
 
     def load_models(self) -> Any:
-        network = load_pretrained("AutoModel", self.weights[0])
+        network = self._load("AutoModel", use_safetensors=True)
         if network.config.is_encoder_decoder:
             network = network.get_encoder()
         tower = "audio_model" if self.hears else "vision_model"  # of one that also reads text
-        network = getattr(network, tower, network)
-        if network.config.model_type == "whisper" and 0 <= self.settings.layer < len(
-            network.layers
-        ):
-            network = _FirstWhisperLayers(network, self.settings.layer)
-        return network.eval().to(self.device)
+        return getattr(network, tower, network).eval().to(self.device)
 
     def request(self, contents: Contents, start: float, end: float) -> Request | None:
         most = self.settings.max_views
@@ -86,77 +82,89 @@ class Backbone(Feature):
         views = views_for(end - start, most)
         return spread_views(contents, start, end, (views, self._frames), self._pixels)
 
-    def compute(self, media: Frames | Sound) -> Arrays | None:
-        return self.compute_batch([media])[0]
-
-    @torch.inference_mode()
-    def compute_batch(self, clips: Sequence[Any]) -> list[Arrays | None]:
-        if self.hears:  # padding to one length would make a clip's vectors depend on its batch
-            return [self._hear(clip) for clip in clips]
-        views = np.stack(
-            [dancers_square(c.chunk(n), self._pixels) for c in clips for n in range(len(c.seconds))]
-        )
-        as_they_are = {"do_resize": False, "do_center_crop": False, "return_tensors": "pt"}
-        if self.settings.kind == "picture":
-            tokens = self._tokens(self._processor(list(np.concatenate(views)), **as_they_are))
-            vectors = tokens.mean(dim=1).unflatten(0, (len(views), -1)).half().numpy()
-        else:
-            vectors = _pooled(self._tokens(self._processor(list(views), **as_they_are)))
-        parts = np.split(vectors, np.cumsum([len(clip.seconds) for clip in clips])[:-1])
-        return [
-            {"vectors": own, "seconds": clip.seconds.astype(np.float32)}
-            for clip, own in zip(clips, parts, strict=True)
-        ]
-
-    def _hear(self, sound: Sound) -> Arrays | None:
-        if np.abs(sound.samples).max() < SILENCE:
+    def prepare(self, media: Frames | Sound) -> Views | None:
+        if isinstance(media, Frames):
+            squares = [dancers_square(view, self._pixels) for view in media.pool[media.positions]]
+            return Views(np.stack(squares), media.seconds)
+        samples, rate = media.samples, self._sample_rate
+        if np.abs(samples).max() < SILENCE:
             return None
-        rate = self._sample_rate
-        count = math.ceil(len(sound.samples) / rate / _SOUND_VIEW_SECONDS - 0.01) or 1
+        count = math.ceil(len(samples) / rate / _SOUND_VIEW_SECONDS - 0.01) or 1
         length = _SOUND_VIEW_SECONDS * rate  # always, since a model's vectors vary with the length
-        samples = sound.samples
-        if self.settings.highest_hz:
-            samples = sosfilt(
-                cheby2(12, 90, self.settings.highest_hz, fs=rate, output="sos"), samples
-            )
+        if highest := self.settings.highest_hz:
+            from scipy.signal import cheby2, sosfilt
+
+            samples = sosfilt(cheby2(12, 90, highest, fs=rate, output="sos"), samples)
         samples = samples * _LOUDNESS / (samples.std() + SILENCE)
         firsts = np.linspace(0, max(len(samples) - length, 0), count).astype(int)
-        views = [np.resize(samples[first:], length).astype(np.float32) for first in firsts]
-        # Whisper pads to 30 s, which its first layers do not need.
-        is_cut = isinstance(self.models, _FirstWhisperLayers)
-        padded = length if is_cut else getattr(self._processor, "n_samples", length)
-        options = {"max_length": length} if is_cut else {}
-        tokens = self._tokens(
-            self._processor(views, sampling_rate=rate, return_tensors="pt", **options)
-        )
+        views = np.array([np.resize(samples[first:], length) for first in firsts], np.float32)
         edges = np.minimum(firsts[:, None] + (0, length), len(samples))
-        return {
-            "vectors": _pooled(tokens[:, : math.ceil(tokens.shape[1] * length / padded)]),
-            "seconds": (sound.start_seconds + edges / rate).astype(np.float32),
-        }
+        return Views(views, media.start_seconds + edges / rate)
 
-    def _tokens(self, inputs: Any) -> torch.Tensor:
+    def compute_batch(self, clips: Sequence[Views | None]) -> list[Arrays | None]:
+        return per_clip(self._embed, clips)
+
+    def _embed(self, views: np.ndarray) -> Arrays:
+        from dancerec.networks.speedups import in_batches
+
+        def pooled(numbers: Any) -> Any:
+            batch, kind = views[numbers.tolist()], self.settings.kind
+            options: dict[str, Any] = {"do_resize": False, "do_center_crop": False}
+            options = {"sampling_rate": self._sample_rate} if self.hears else options
+            inputs = list(np.concatenate(batch) if kind == "picture" else batch)
+            tokens = self._tokens(self._processor(inputs, return_tensors="pt", **options))
+            if kind == "picture":
+                return tokens.mean(dim=1).unflatten(0, (len(batch), -1))
+            padded = getattr(self._processor, "n_samples", batch.shape[1])  # as Whisper does
+            return _pooled(tokens[:, : math.ceil(tokens.shape[1] * batch.shape[1] / padded)])
+
+        return {"vectors": in_batches(pooled, self.device, 8, np.arange(len(views)))[0]}
+
+    def _tokens(self, inputs: Any) -> Any:
         """(batch, tokens, width) from the chosen layer."""
-        layer, inputs = self.settings.layer, inputs.to(self.device)
-        with hardware.mixed_precision(self.device):
-            if isinstance(self.models, _FirstWhisperLayers):
-                return self.models(inputs["input_features"]).float().cpu()
-            # V-JEPA's predictor only serves its training.
-            options = {"skip_predictor": True} if hasattr(self.models, "predictor") else {}
-            output = self.models(**inputs, output_hidden_states=layer != -1, **options)
-        if layer != -1 and not -len(output.hidden_states) <= layer < len(output.hidden_states):
-            last = len(output.hidden_states) - 1
-            raise DancerecError(f"{self.settings.model} has the layers 0 to {last}, not {layer}.")
+        layer = self.settings.layer
+        # V-JEPA's predictor only serves its training.
+        options = {"skip_predictor": True} if hasattr(self.models, "predictor") else {}
+        output = self.models(**inputs.to(self.device), output_hidden_states=layer != -1, **options)
+        if layer != -1:
+            self._require_layer(len(output.hidden_states))
         tokens = output.last_hidden_state if layer == -1 else output.hidden_states[layer]
-        return (tokens.flatten(2).mT if tokens.ndim > 3 else tokens).float().cpu()
+        return (tokens.flatten(2).mT if tokens.ndim > 3 else tokens).float()
+
+    def _require_layer(self, count: int) -> None:
+        if not -count <= (layer := self.settings.layer) < count:
+            raise DancerecError(
+                f"{self.settings.model} has the layers 0 to {count - 1}, not {layer}."
+            )
+
+    def _load(self, class_name: str, **options: bool) -> Any:
+        """`transformers.<class_name>.from_pretrained`, from disk and without its chatter."""
+        import transformers
+        from transformers.utils import logging as chatter
+
+        verbosity, has_bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
+        chatter.set_verbosity_error()
+        chatter.disable_progress_bar()
+        try:
+            return getattr(transformers, class_name).from_pretrained(
+                self.weights[0].fetch(), local_files_only=True, trust_remote_code=False, **options
+            )
+        finally:
+            chatter.set_verbosity(verbosity)
+            if has_bars:
+                chatter.enable_progress_bar()
 
     @cached_property
     def _processor(self) -> Any:
         try:
-            return load_pretrained(_PROCESSORS[self.settings.kind], self.weights[0])
+            return self._load(_PROCESSORS[self.settings.kind])
         except (OSError, ValueError) as error:
             model, kind = self.settings.model, self.settings.kind
             raise DancerecError(f"{model} does not open as a {kind} model: {error}") from None
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        return json.loads((self.weights[0].fetch() / "config.json").read_text())
 
     @cached_property
     def _pixels(self) -> int:
@@ -164,10 +172,9 @@ class Backbone(Feature):
         own = dict(self._processor.crop_size if crops else self._processor.size)
         return self.settings.size or own.get("height") or own["shortest_edge"]
 
-    @cached_property
+    @property
     def _frames(self) -> int:
-        config = json.loads((self.weights[0].fetch() / "config.json").read_text())
-        own = config.get("num_frames") or config.get("frames_per_clip")
+        own = self._config.get("num_frames") or self._config.get("frames_per_clip")
         return self.settings.frames or own or _ROWS
 
     @property
@@ -175,23 +182,44 @@ class Backbone(Feature):
         return self._processor.sampling_rate
 
 
-class _FirstWhisperLayers(torch.nn.Module):
-    """They hear the music, where later ones hear words. Unlike the whole, they take any length."""
+class _FirstLayersOfWhisper(Backbone):
+    _sample_rate = 16_000
 
-    def __init__(self, encoder: Any, count: int) -> None:
-        super().__init__()
-        gelu = torch.nn.GELU()
-        self.stem = torch.nn.Sequential(encoder.conv1, gelu, encoder.conv2, gelu)
-        self.positions, self.layers = encoder.embed_positions.weight, encoder.layers[:count]
+    def load_models(self) -> Any:
+        from dancerec.networks.layers import pretrained
+        from dancerec.networks.whisper import FirstWhisperLayers
 
-    def forward(self, spectrograms: torch.Tensor) -> torch.Tensor:
-        tokens = self.stem(spectrograms).mT
-        tokens = tokens + self.positions[: tokens.shape[1]]
-        for layer in self.layers:
-            tokens = layer(tokens, None)
-        return tokens
+        self._require_layer(self._config["encoder_layers"] + 1)
+        shape = self.settings.layer, self._config["d_model"], self._config["num_mel_bins"]
+        folder, prefixes = self.weights[0].fetch(), {"": "model.encoder."}
+        return pretrained(lambda: FirstWhisperLayers(*shape), folder, self.device, prefixes)
+
+    def prepare(self, media: Frames | Sound) -> Views | None:
+        import librosa
+
+        if not (views := super().prepare(media)):
+            return None
+        compile_librosa()
+        power = (
+            np.abs(librosa.stft(views.inputs, n_fft=400, hop_length=160, pad_mode="reflect")) ** 2
+        )
+        bands = librosa.filters.mel(
+            sr=self._sample_rate, n_fft=400, n_mels=self._config["num_mel_bins"]
+        )
+        levels = np.log10(np.maximum(bands @ power[..., :-1], 1e-10))
+        levels = np.maximum(levels, levels.max(axis=(1, 2), keepdims=True) - 8)
+        return views._replace(inputs=levels / 4 + 1)
+
+    def _embed(self, views: np.ndarray) -> Arrays:
+        from dancerec.networks.speedups import in_batches
+
+        size = 2 if self.device == "cpu" else 256
+        return {
+            "vectors": in_batches(lambda x: _pooled(self.models(x)), self.device, size, views)[0]
+        }
 
 
-def _pooled(tokens: torch.Tensor) -> np.ndarray:
-    rows = torch.nn.functional.adaptive_avg_pool1d(tokens.mT, _ROWS).mT
-    return rows.half().contiguous().numpy()
+def _pooled(tokens: Any) -> Any:
+    from torch.nn.functional import adaptive_avg_pool1d
+
+    return adaptive_avg_pool1d(tokens.float().mT, _ROWS).mT

@@ -41,8 +41,12 @@ class Feature(ABC):
     def compute(self, media: Any) -> Arrays | None:
         """The arrays for the `Frames` or `Sound` that answered the request."""
 
+    def prepare(self, media: Any) -> Any:
+        """What a CPU does for `compute_batch`, such as cropping."""
+        return media
+
     def compute_batch(self, clips: Sequence[Any]) -> list[Arrays | None]:
-        """`compute` for several clips. A network takes them as one batch."""
+        """`compute` for several prepared clips. A network takes them as one batch."""
         return list(map(self.compute, clips))
 
     def request_piece(self, contents: Contents, start: float, end: float) -> Request | None:
@@ -58,6 +62,18 @@ class Feature(ABC):
         whole = join(pieces)
         kept = centred_in(whole["seconds"], start, end)
         return {name: rows[kept] for name, rows in whole.items()}
+
+
+class NetworkFeature(Feature):
+    """One that writes `compute_batch`, and perhaps `prepare`, in the place of `compute`."""
+
+    wants_gpu = True
+
+    def compute(self, media: Any) -> Arrays | None:
+        return self.compute_batch([self.prepare(media)])[0]
+
+    @abstractmethod
+    def compute_batch(self, clips: Sequence[Any]) -> list[Arrays | None]: ...
 
 
 class ChunkFeature(Feature):

@@ -1,86 +1,75 @@
-"""X-CLIP (Ni et al., 2022): eight frames -> a vector that can be compared with text."""
+"""X-CLIP: eight frames -> a vector that can be compared with text."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from dancerec.config.settings import EmbeddingSettings
-from dancerec.features.base import Arrays, Feature, join
-from dancerec.features.framing import dancers_square
-from dancerec.features.pretrained import (
-    central_square,
-    imagenet_batch,
-    load_pretrained,
-    spread_views,
-)
+from dancerec.features.base import Arrays, NetworkFeature
+from dancerec.features.framing import central_square, dancers_square
+from dancerec.features.views import Views, per_clip, spread_views
 from dancerec.features.weights import Weights, hub_weights
 from dancerec.media.source import Contents, FrameRequest, Frames
-from dancerec.utils import hardware, speedups
 
+XCLIP_WEIGHTS = hub_weights(
+    "xclip-base-patch32", "microsoft/xclip-base-patch32", "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963"
+)
 _FRAMES = 8
 _PIXELS = 224
-_VIEWS_PER_GPU_BATCH = 16
 
 
-class Embedding(Feature):
+class Embedding(NetworkFeature):
     version = 2
-    weights: tuple[Weights, ...] = (
-        hub_weights(
-            "xclip-base-patch32",
-            "microsoft/xclip-base-patch32",
-            "a2e27a78a2b5d802e894b8a1ef14f3a8ce490963",
-        ),
-    )
-    wants_gpu = True
+    weights: tuple[Weights, ...] = (XCLIP_WEIGHTS,)
 
     def __init__(self, settings: EmbeddingSettings) -> None:
         super().__init__(settings)
         self.settings = settings
 
     def load_models(self) -> Any:
-        network = load_pretrained("XCLIPModel", self.weights[0])
-        speedups.cast_once(network.vision_model, self.device)
-        return network.eval().to(self.device)
+        from dancerec.networks.xclip import VideoEncoder
 
-    def request(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
+        return VideoEncoder.load(XCLIP_WEIGHTS.fetch(), self.device)
+
+    def request(
+        self, contents: Contents, start: float, end: float, least: int = 1
+    ) -> FrameRequest | None:
         views = round((end - start) * self.settings.rate / _FRAMES + 0.01)
-        shape = min(max(views, 1), self.settings.max_views), _FRAMES
+        shape = min(max(views, least), self.settings.max_views), _FRAMES
         return spread_views(contents, start, end, shape, _PIXELS)
 
     def request_piece(self, contents: Contents, start: float, end: float) -> FrameRequest | None:
-        # With one view a piece, a window could only move a whole piece at a time.
-        return spread_views(contents, start, end, (self.settings.max_views, _FRAMES), _PIXELS)
+        # With one view per piece, a window could only move a whole piece at a time.
+        return self.request(contents, start, end, least=2)
 
-    def compute(self, media: Frames) -> Arrays | None:
-        return self.compute_batch([media])[0]
-
-    @torch.inference_mode()
-    def compute_batch(self, clips: Sequence[Frames]) -> list[Arrays | None]:
+    def prepare(self, media: Frames) -> Views:
         square = dancers_square if self.settings.framing == "dancers" else central_square
-        images = [square(view, _PIXELS) for clip in clips for view in clip.pool[clip.positions]]
+        return Views(
+            np.stack([square(v, _PIXELS) for v in media.pool[media.positions]]), media.seconds
+        )
+
+    def compute_batch(self, clips: Sequence[Views]) -> list[Arrays | None]:
+        return per_clip(self.embed, clips)
+
+    def embed(self, views: np.ndarray) -> Arrays:
+        videos, frames = self.run(lambda batch: self.models(batch)[:2], views)
+        return {"videos": videos, "frames": frames}
+
+    def run(self, network: Any, views: np.ndarray) -> list[np.ndarray]:
+        from dancerec.networks.speedups import in_batches
+
         # One view fills a CPU's caches, so a larger batch is only slower there.
-        size = _FRAMES * (1 if self.device == "cpu" else _VIEWS_PER_GPU_BATCH)
-        batches = imagenet_batch(np.concatenate(images)).split(size)
-        with hardware.mixed_precision(self.device):
-            views = iter([view for batch in batches for view in self._embed(batch)])
-        return [
-            join(list(islice(views, len(clip.seconds)))) | {"seconds": clip.seconds.astype("f4")}
-            for clip in clips
-        ]
+        return in_batches(network, self.device, 1 if self.device == "cpu" else 32, views)
 
-    def keep(
-        self, video: torch.Tensor, frames: torch.Tensor, patches: torch.Tensor
-    ) -> dict[str, torch.Tensor]:
-        """What is stored of one view's (512,), (8, 512) and (8, 49, 768)."""
-        return {"videos": video, "frames": frames}
 
-    def _embed(self, batch: torch.Tensor) -> Iterator[Arrays]:
-        seen = self.models.vision_model(pixel_values=batch.to(self.device))
-        frames = self.models.visual_projection(seen.pooler_output).unflatten(0, (-1, _FRAMES))
-        videos = self.models.mit(frames).pooler_output
-        patches = seen.last_hidden_state[:, 1:].unflatten(0, (-1, _FRAMES))
-        for kept in map(self.keep, videos, frames, patches):
-            yield {name: values[None].half().cpu().numpy() for name, values in kept.items()}
+def encode_texts(texts: list[str], device: str) -> tuple[Any, Any]:
+    """X-CLIP's text encoder, and its (texts, 512) tensor for these."""
+    import torch
+
+    from dancerec.networks import speedups, xclip
+
+    folder = XCLIP_WEIGHTS.fetch()
+    encoder = xclip.TextEncoder.load(folder, device)
+    with torch.inference_mode(), speedups.mixed_precision(device):
+        return encoder, encoder(xclip.tokenize(texts, folder).to(device)).float()

@@ -12,7 +12,6 @@ import numpy as np
 from dancerec.config.settings import Settings
 from dancerec.features.base import Arrays, Feature
 from dancerec.features.frames import DRAWING_QUALITY, Pictures, StoredFrames, compress, pack
-from dancerec.features.raft import Raft
 from dancerec.features.weights import torchvision_weights
 from dancerec.media.source import Frames
 
@@ -61,7 +60,9 @@ class RaftFlow(Flow):
     weights = (torchvision_weights("raft-large.pth", "Raft_Large_Weights.C_T_SKHT_V2"),)
     wants_gpu = needs_gpu = True
 
-    def load_models(self) -> Raft:
+    def load_models(self) -> Any:
+        from dancerec.networks.raft import Raft
+
         return Raft(self.weights[0].fetch(), self.device)
 
     def shifts(self, images: np.ndarray, later: np.ndarray) -> np.ndarray:

@@ -21,6 +21,8 @@ class Pictures(ChunkFeature):
         seconds = np.concatenate([piece["seconds"] for piece in pieces])
         chunks = [_files(piece, n) for piece in pieces for n in range(len(piece["seconds"]))]
         kept = centred_in(seconds, start, end)
+        count = min(len(kept), self.chunks.count)
+        kept = kept[(2 * np.arange(count) + 1) * len(kept) // (2 * count)]
         return pack([file for chunk in kept for file in chunks[chunk]], seconds[kept])
 
 

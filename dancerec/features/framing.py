@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy.ndimage import convolve1d
 
 _SMALL_SIDE = 96  # pixels, at which motion is sought
 _CHANGE = 12  # grey levels; less is noise
@@ -30,22 +29,28 @@ class Box(NamedTuple):
 def find_dancers(images: np.ndarray) -> Box:
     """In (frames, height, width, 3) from across a few seconds."""
     height, width = images.shape[1:3]
+    if height == width:
+        return central_box(images)
     if height > width:
         top, left, tall, wide = find_dancers(images.swapaxes(1, 2))
         return Box(left, top, wide, tall)
     columns = [changed.mean(axis=0) for changed in changes(images, _SMALL_SIDE)] or [np.zeros(1)]
     motion = cv2.resize(np.mean(columns, axis=0)[None], (width, 1))[0]
-    if motion.mean() < _STILL or width == height:
+    if motion.mean() < _STILL:
         return central_box(images)
     # What is everywhere is the camera's doing.
     motion = np.maximum(motion - np.percentile(motion, 20), 0) + 1e-9
     for side in range(height, width + 1, max(height // 32, 1)):
-        held = convolve1d(motion, np.ones(side), mode="constant")
+        held = _smoothed(motion, np.ones(side))
         if held.max() >= (_ENOUGH if side == height else _MOST) * motion.sum():
             break
     # Of the places that hold about as much, the one that has the motion in its middle.
-    central = convolve1d(motion, np.hanning(side), mode="constant") * (held >= 0.95 * held.max())
+    central = _smoothed(motion, np.hanning(side)) * (held >= 0.95 * held.max())
     return Box(int(central.argmax()) - side // 2, 0, side, height)
+
+
+def _smoothed(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.convolve(values, weights)[len(weights) // 2 :][: len(values)]
 
 
 def central_box(images: np.ndarray) -> Box:
@@ -61,6 +66,14 @@ def dancers_square(images: np.ndarray, pixels: int) -> np.ndarray:
     parts = np.pad(images, margins)[:, max(top, 0) :, max(left, 0) :][:, :height, :width]
     size = pixels, pixels
     return np.stack([cv2.resize(part, size, interpolation=cv2.INTER_AREA) for part in parts])
+
+
+def central_square(images: np.ndarray, pixels: int) -> np.ndarray:
+    """A panorama is decoded smaller than `pixels`, and gets bars."""
+    spare = np.array(images.shape[1:3]) - pixels
+    top, left = np.maximum(spare // 2, 0)
+    bars = [(lack // 2, lack - lack // 2) for lack in np.maximum(-spare, 0)]
+    return np.pad(images[:, top : top + pixels, left : left + pixels], [(0, 0), *bars, (0, 0)])
 
 
 def changes(images: np.ndarray, height: int) -> Iterator[np.ndarray]:

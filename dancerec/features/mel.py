@@ -1,5 +1,7 @@
 """The paper's mel spectrogram."""
 
+from collections.abc import Sequence
+
 import cv2
 import librosa
 import numpy as np
@@ -24,7 +26,18 @@ class Mel(SoundFeature):
         return {
             "levels": np.round((decibels / RANGE_DB + 1) * 255).astype(np.uint8, order="C"),
             "seconds": seconds.astype(np.float32),
+            "peak": np.array(10 * np.log10(power.max()), np.float32, ndmin=1),
         }
+
+    def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
+        """Each piece's levels count down from its own `peak`, in decibels."""
+        absolute = [
+            {"levels": one["levels"] + one["peak"] * 255 / RANGE_DB, "seconds": one["seconds"]}
+            for one in pieces
+        ]
+        window = super().window(absolute, start, end)
+        levels = window["levels"] - window["levels"].max() + 255
+        return window | {"levels": levels.round().clip(0).astype(np.uint8)}
 
 
 def paint(levels: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from dancerec.classifiers.calibration import is_learnable
 from dancerec.classifiers.novelty import UNFAMILIAR_FROM
 from dancerec.classifiers.svm import Candidate, Svm, cross_validate
 from dancerec.config.settings import Settings
@@ -35,12 +36,11 @@ class Fusion:
         weighted = self.weighted.probabilities(scores)
         # The SVM may never have seen a stream missing. The weighted sum works with any subset.
         complete = present(scores).all(axis=1, keepdims=True)
+        by_svm = np.exp(self.svm.log_probabilities(vectors(scores))) if complete.any() else weighted
         fused = {
             "average": np.nanmean(softmax(scores.astype(float), axis=2), axis=1),
             "weighted": weighted,
-            "svm": np.where(
-                complete, np.exp(self.svm.log_probabilities(vectors(scores))), weighted
-            ),
+            "svm": np.where(complete, by_svm, weighted),
         }
         return fused | {"model": fused[self.method]}
 
@@ -81,7 +81,8 @@ def fit_fusion(
     best = max(tried, key=lambda candidate: tried[candidate] or 0)
     calibrating = calibration_folds(labels, folds, settings.search)
     svm, _ = Svm.fit(best, inputs, labels, calibrating, classes)
-    weighted = WeightedFusion.fit(scores, labels)
+    learnable = is_learnable(labels, folds)
+    weighted = WeightedFusion.fit(scores, labels, learnable)
 
     method = settings.fusion.method
     if method == "auto":
@@ -96,7 +97,12 @@ def fit_fusion(
         "accuracy": tried[best],
         "tried": [c._asdict() | {"accuracy": a} for c, a in tried.items() if a is not None],
     }
-    return Fusion(method, weighted, svm, _skills(scores, labels)), summary
+    return Fusion(
+        method,
+        weighted,
+        svm,
+        _skills(scores, labels) if learnable.any() else np.ones(scores.shape[1]),
+    ), summary
 
 
 def _is_clearly_better(

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from dancerec.classifiers.svm import Candidate, cross_validate
 from dancerec.config.settings import SearchSettings
-from dancerec.corpus.folds import Fold
+from dancerec.corpus.folds import Fold, stratified_sample
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +18,10 @@ log = logging.getLogger(__name__)
 Search = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 _CANDIDATES_PER_TRIAL = 25  # starting a trial costs more than scoring a candidate
-# Successive halving: all candidates run this share of the folds, and this share of them goes on.
-_FIRST_ROUND_SHARE = 0.2
+# Successive halving: this share of the candidates goes on from each round, and the second round has
+# this share of the folds.
+_SHARE = 0.2
+_FIRST_ROUND_CLIPS = 250  # that it learns from
 _MANY_CLASSES = 50
 
 
@@ -56,8 +58,8 @@ def search_svms(
         count = min(count, max(round(count * (_MANY_CLASSES / classes) ** 2), 5))
         log.info("With %d classes, the search tries %d SVMs", classes, count)
     candidates = draw_candidates(count, seed)
-    firsts = range(0, count, _CANDIDATES_PER_TRIAL)
-    trials = [candidates[first:][:_CANDIDATES_PER_TRIAL] for first in firsts]
+    size = round(_CANDIDATES_PER_TRIAL / _SHARE) if settings.race else _CANDIDATES_PER_TRIAL
+    trials = [candidates[first:][:size] for first in range(0, count, size)]
     evaluate = partial(_accuracies, vectors, labels, folds, halving=settings.race)
     results = search(f"Searching {count} SVMs", evaluate, trials)
     return dict(zip(candidates, (score for scores in results for score in scores), strict=True))
@@ -71,23 +73,47 @@ def _accuracies(
     *,
     halving: bool,
 ) -> list[float | None]:
-    def hits(candidate: Candidate, some: Sequence[Fold]) -> int:
-        gram = candidate.similarity(vectors, vectors)
-        return int(np.sum(cross_validate(candidate.C, gram, labels, some) == labels))
+    def hits(some: Sequence[Candidate], on: Sequence[Fold]) -> dict[Candidate, int]:
+        found = {}
+        for one in some:
+            predicted = cross_validate(one.C, one.of_products(products), labels, on)
+            found[one] = int(np.sum(predicted == labels))
+        return found
 
+    def leaders(scores: Mapping[Candidate, float]) -> list[Candidate]:
+        return sorted(scores, key=lambda c: -scores[c])[: max(math.ceil(_SHARE * len(scores)), 3)]
+
+    products, left = vectors @ vectors.T, list(candidates)
     if not halving:
-        return [hits(candidate, folds) / len(labels) for candidate in candidates]
-    first = _first_round(folds)
-    early = {candidate: hits(candidate, first) for candidate in candidates}
-    leaders = sorted(early, key=lambda c: -early[c])[: math.ceil(_FIRST_ROUND_SHARE * len(early))]
-    return [
-        (early[c] + hits(c, folds[len(first) :])) / len(labels) if c in leaders else None
-        for c in candidates
-    ]
+        return [count / len(labels) for count in hits(left, folds).values()]
+    if len(left) > _CANDIDATES_PER_TRIAL:
+        left = leaders(_on_few_clips(left, products, labels, folds))
+    early = hits(left, first := _first_round(folds))
+    late = hits(leaders(early), folds[len(first) :])
+    return [(early[c] + late[c]) / len(labels) if c in late else None for c in candidates]
+
+
+def _on_few_clips(
+    candidates: Sequence[Candidate], products: np.ndarray, labels: np.ndarray, folds: Sequence[Fold]
+) -> dict[Candidate, float]:
+    """Accuracies from one small fit each, which are enough to tell the hopeless."""
+    is_held = np.any([held for _, held in folds[::2]], axis=0)
+    most = max(_FIRST_ROUND_CLIPS, 8 * len(np.unique(labels)))
+    chosen = stratified_sample(labels, 2 * most, 0)
+    fold, labels = Fold(~is_held[chosen], is_held[chosen]), labels[chosen]
+    products = products[chosen][:, chosen]
+    # A smaller fit needs a larger C to be held back as much.
+    scale = folds[0].learn.sum() / max(fold.learn.sum(), 1)
+    return {
+        one: np.mean(
+            cross_validate(scale * one.C, one.of_products(products), labels, [fold]) == labels
+        )
+        for one in candidates
+    }
 
 
 def _first_round(folds: Sequence[Fold]) -> Sequence[Fold]:
-    return folds[: math.ceil(_FIRST_ROUND_SHARE * len(folds))]
+    return folds[: math.ceil(_SHARE * len(folds))]
 
 
 def _is_shortened(labels: np.ndarray, settings: SearchSettings) -> bool:

@@ -6,12 +6,13 @@ Scores are (clips, streams, classes) logits. A stream that a clip has no input f
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+import scipy
+from scipy.special import softmax
 
 from dancerec.classifiers.calibration import soft_targets
 
-_MAX_LOGITS = 300_000  # a handful of weights needs no more
+# With more classes than these two together, a clip is weighed on its likeliest and a sample.
+_LIKELIEST, _SAMPLED = 12, 12
 
 
 @dataclass(frozen=True)
@@ -22,16 +23,20 @@ class WeightedFusion:
     log_prior: np.ndarray  # (classes,) how common each is among the training clips
 
     @classmethod
-    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> "WeightedFusion":
+    def fit(
+        cls, scores: np.ndarray, labels: np.ndarray, counted: np.ndarray | bool = True
+    ) -> "WeightedFusion":
         _, streams, classes = scores.shape
         log_prior = np.log(np.bincount(labels, minlength=classes) + 1.0)
-        chosen = np.random.default_rng(0).permutation(len(labels))[: _MAX_LOGITS // classes]
-        terms, has = _terms(scores[chosen], log_prior), present(scores[chosen])
+        terms, has = _terms(scores, log_prior), present(scores) & np.reshape(counted, (-1, 1))
+        terms, offsets, wanted = _sample_classes(terms, soft_targets(labels, classes))
         weights = np.zeros((2**streams, streams + 1))
         for subset in range(1, len(weights)):
             members = (subset >> np.arange(streams) & 1).astype(bool)
             clips, columns = has[:, members].any(axis=1), np.append(members, True)
-            weights[subset, columns] = _likeliest(terms[clips][:, columns], labels[chosen][clips])
+            weights[subset, columns] = _likeliest(
+                terms[clips][:, columns], offsets[clips], wanted[clips][:, columns]
+            )
         return cls(weights, log_prior)
 
     def weights_for(self, scores: np.ndarray) -> np.ndarray:
@@ -56,15 +61,39 @@ def _terms(scores: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     return np.concatenate([centred(scores), prior], axis=1)
 
 
-def _likeliest(terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _sample_classes(terms: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The terms of each clip's chosen classes; the log of how many classes each stands for; and
+    the (clips, terms) that the wanted probabilities give on average, which are over all classes.
+    """
+    clips, _, classes = terms.shape
+    means = np.einsum("nsc,nc->ns", terms, wanted)
+    if classes <= 2 * (_LIKELIEST + _SAMPLED):
+        return terms, np.zeros((clips, classes)), means
+    # A class that any one stream favours may lead in some subset of them.
+    spreads = terms[:, :-1].std(axis=2, keepdims=True) + 1e-9
+    order = np.argsort(
+        -np.exp(2 * terms[:, :-1] / spreads).sum(axis=1) - 1e99 * (wanted > 0.5), axis=1
+    )
+    edges = np.geomspace(_LIKELIEST, classes, _SAMPLED + 1).round().astype(int)
+    sampled = np.random.default_rng(0).integers(edges[:-1], edges[1:], (clips, _SAMPLED))
+    chosen = np.hstack([order[:, :_LIKELIEST], np.take_along_axis(order, sampled, axis=1)])
+    offsets = np.tile(np.log(np.append(np.ones(_LIKELIEST), np.diff(edges))), (clips, 1))
+    return np.take_along_axis(terms, chosen[:, None], axis=2), offsets, means
+
+
+def _likeliest(terms: np.ndarray, offsets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The weights under which the labels are most likely."""
-    _, count, classes = terms.shape
-    wanted = soft_targets(labels, classes)
+    count, target = terms.shape[1], wanted.sum(axis=0)
+    flat = terms.swapaxes(0, 1).reshape(count, offsets.size)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(weights @ terms, axis=1)
-        return -np.sum(wanted * logs), np.einsum("nc,nsc->s", np.exp(logs) - wanted, terms)
+        logits = (weights @ flat).reshape(offsets.shape) + offsets
+        peaks = logits.max(axis=1, keepdims=True)
+        totals = (odds := np.exp(logits - peaks)).sum(axis=1, keepdims=True)
+        return (np.log(totals) + peaks).sum() - weights @ target, flat @ (
+            odds / totals
+        ).ravel() - target
 
     # Never quite zero, since a stream may be all that some clip has.
-    bounds = [(0.01, 100)] * (count - 1) + [(0, 1)]
-    return minimize(loss, np.append(np.ones(count - 1), 0), jac=True, bounds=bounds).x
+    bounds, start = [(0.01, 100)] * (count - 1) + [(0, 1)], np.append(np.ones(count - 1), 0)
+    return scipy.optimize.minimize(loss, start, jac=True, bounds=bounds).x

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dancerec.media.windows import equal_pieces
+
 DOUBT = "doubt"  # beside a clip's probabilities: (1,) a `Doubt`
+SKETCH = "sketch"  # and (128,), alike for clips that the model finds alike
 _MIXED_SHARE = 0.2  # of a recording, in a second dance
 _LONG = 2.5  # windows: a clip that is longer is heard and seen in several places
 _MOST_WINDOWS, _SHORTEST_SECONDS = 9, 8
@@ -63,9 +66,8 @@ def is_long(seconds: float, clip_seconds: float) -> bool:
 
 
 def sample_windows(start: float, end: float, clip_seconds: float) -> np.ndarray:
-    """(windows, 2) from across a long stretch. Each is one of `Extractor.sweep`'s pieces."""
-    pieces = max(round((end - start) / max(clip_seconds, _SHORTEST_SECONDS)), 1)
-    count = min(pieces, _MOST_WINDOWS)
-    edges = np.linspace(start, end, pieces + 1)
+    """(windows, 2) from across a long stretch."""
+    edges = equal_pieces(start, end, max(clip_seconds, _SHORTEST_SECONDS))
+    count = min(pieces := len(edges) - 1, _MOST_WINDOWS)
     chosen = (np.arange(count) * 2 + 1) * pieces // (2 * count)
-    return np.column_stack([edges[chosen] + 1e-4, edges[chosen + 1] - 1e-4])
+    return np.column_stack([edges[chosen], edges[chosen + 1]])

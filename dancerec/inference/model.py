@@ -3,7 +3,7 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,13 @@ from dancerec.config.settings import Settings
 from dancerec.errors import DamagedFile, DancerecError, UsageError
 from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.fusion import Fusion
+from dancerec.fusion.spare import PICTURE
 from dancerec.fusion.weighted import WeightedFusion, present
-from dancerec.inference.answers import DOUBT, Doubt, reason_for
+from dancerec.inference.answers import DOUBT, SKETCH, Doubt, reason_for
+from dancerec.media.source import Contents
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
-from dancerec.streams import features_for, make_streams, stream_of
-from dancerec.streams.ensemble import SECONDS, STILL, Ensemble
+from dancerec.streams import features_of, make_streams, stream_of
+from dancerec.streams.ensemble import SECONDS, STILL, Ensemble, needed
 from dancerec.utils.hashing import fingerprint
 
 log = logging.getLogger(__name__)
@@ -56,10 +58,14 @@ class Predictor(ABC):
 
     @abstractmethod
     def probabilities(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
-        """For each clip, (classes,) by each method, `model` among them, and its `DOUBT`.
+        """For each clip, (classes,) by each method, `model` among them, with `DOUBT` and `SKETCH`.
 
         None if it has no input.
         """
+
+    def needs(self, contents: Contents) -> Collection[str]:
+        """The features that make a difference for such a clip."""
+        return self.features.keys()
 
     def reason(self, confidence: float, doubt: int) -> str | None:
         return reason_for(confidence, doubt, self.settings.fusion.unsure_below)
@@ -73,6 +79,7 @@ class Model(Predictor):
     fusion: Fusion
     clip_seconds: float
     knows_stills: bool = False  # it has learnt from clips in which nothing moves
+    trained_on: np.ndarray | None = None  # (files,) uint64, as `digest_numbers` gives them
 
     @property
     def identity(self) -> str:
@@ -87,7 +94,15 @@ class Model(Predictor):
 
     @property
     def features(self) -> dict[str, Feature]:
-        return features_for(self.settings)
+        return features_of(
+            one for name, one in self.ensemble.streams.items() if self._members[name]
+        )
+
+    def needs(self, contents: Contents) -> Collection[str]:
+        if not (contents.layers and PICTURE in self.ensemble.spare):
+            return self.features.keys()
+        names = needed(list(self.ensemble.streams), self.ensemble.spare)
+        return features_of(self.ensemble.streams[name] for name in names).keys()
 
     def use(self, device: str) -> None:
         self.ensemble.use(device)
@@ -120,6 +135,12 @@ class Model(Predictor):
         if (usable := has.any(axis=1)).any():
             for method, rows in self.fusion.probabilities(scores[usable]).items():
                 give(method, usable, rows)
+            if spare := self.ensemble.spare:  # a run has scored those too, for its report
+                names = np.array(list(self.ensemble.streams))
+                has = np.array([np.isin(names, needed(names[own].tolist(), spare)) for own in has])
+                scores = np.where(has[:, :, None], scores, np.nan)
+                give("model", usable, self.fusion.weighted.probabilities(scores[usable]))
+        sketches = self.ensemble.sketches(results, has * self.fusion.skills**2)
         unfamiliar = self.fusion.is_unfamiliar(scores, novelty, self.ensemble.hears)
         # Features begin a little after the clip does, and end a little before.
         least_seconds = 0.85 * min(self.clip_seconds / 2, _ENOUGH_SECONDS)
@@ -130,14 +151,20 @@ class Model(Predictor):
             elif result and answer:
                 doubt = Doubt.SHORT if result[SECONDS][0] < least_seconds else Doubt.NONE
                 answer[DOUBT] = np.array([Doubt.UNFAMILIAR if is_unfamiliar else doubt])
-        return [answer or None for answer in answers]
+        return [
+            one | {SKETCH: own} if one else None for one, own in zip(answers, sketches, strict=True)
+        ]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """What its folder holds, with model.json last."""
-        for stream, members in self.ensemble.members.items():
-            yield from zip(self.ensemble.names[stream], map(read_verified, members), strict=True)
+        for stream, names in self._members.items():
+            yield from zip(names, map(read_verified, self.ensemble.members[stream]), strict=False)
         description: dict[str, Any] = self._description() | {"versions": self._versions()}
         yield description["fusion"]["file"], self._svm_bytes()
+        if self.trained_on is not None:
+            data = safetensors.numpy.save({"digests": self.trained_on})
+            description["trained_on"] = hashed_name("clips", data)
+            yield description["trained_on"], data
         description["checksum"] = fingerprint(description)
         yield "model.json", json.dumps(description, indent=2).encode()
 
@@ -189,13 +216,15 @@ class Model(Predictor):
         arrays = read_arrays(storage.join(folder, fusion["file"]))
         svm = Svm.from_arrays(Candidate(**fusion["svm"]), arrays, len(classes), fusion["sharpness"])
         weighted = WeightedFusion(np.array(fusion["weights"]), np.array(fusion["log_prior"]))
+        clips = description.get("trained_on")
         model = cls(
             settings,
             classes,
-            Ensemble(make_streams(settings), members, len(classes)),
+            Ensemble(make_streams(settings), members, len(classes), description.get("spare")),
             Fusion(fusion["method"], weighted, svm, np.array(fusion["skills"])),
             description["clip_seconds"],
             description.get("knows_stills", False),
+            read_arrays(storage.join(folder, clips))["digests"] if clips else None,
         )
         model._compare_versions(description.get("versions", {}))
         return model
@@ -215,6 +244,13 @@ class Model(Predictor):
                 if then < today:
                     log.warning("%s has changed since this model was trained: train it again", name)
 
+    @property
+    def _members(self) -> dict[str, list[str]]:
+        """Without those of streams that only look, and that no picture needs."""
+        spare, streams = self.ensemble.spare.get(PICTURE, ()), self.ensemble.streams
+        unused = {n for n in spare if not streams[n].hears and streams[n].reads != ("tracks",)}
+        return {name: [] if name in unused else own for name, own in self.ensemble.names.items()}
+
     def _svm_bytes(self) -> bytes:
         return safetensors.numpy.save(self.fusion.svm.arrays)
 
@@ -227,7 +263,8 @@ class Model(Predictor):
             "classes": self.classes,
             "clip_seconds": self.clip_seconds,
             "knows_stills": self.knows_stills,
-            "members": self.ensemble.names,
+            "members": self._members,
+            **({"spare": self.ensemble.spare} if self.ensemble.spare else {}),
             "fusion": {
                 "method": self.fusion.method,
                 "weights": self.fusion.weighted.weights.tolist(),
@@ -246,6 +283,10 @@ def without(stream: str) -> str:
     return f"without {stream}"
 
 
+def digest_numbers(digests: Iterable[str]) -> np.ndarray:
+    return np.array([int(digest[:16], 16) for digest in digests], np.uint64)
+
+
 def no_input(settings: Settings) -> str:
     return f"lacks the picture, sound or skeletons that {' or '.join(settings.streams)} needs"
 
@@ -256,7 +297,7 @@ def _first_version(kind: str, name: str) -> int:
 
 def _files(description: dict[str, Any]) -> set[str]:
     names = {name for names in description["members"].values() for name in names}
-    names.add(description["fusion"]["file"])
+    names |= {description["fusion"]["file"], *filter(None, [description.get("trained_on")])}
     if any("/" in name or not name.endswith(".safetensors") for name in names):
         raise ValueError("it names a file that is not its own")
     return names

@@ -3,19 +3,22 @@
 A method is one stream, one way of fusing them, or `model`, which is the one that the model uses.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dancerec.corpus.manifest import Manifest
 from dancerec.features.base import Arrays, ClipFeatures, time_span
 from dancerec.fusion import FUSIONS
-from dancerec.inference.answers import DOUBT, combine
+from dancerec.inference.answers import DOUBT, SKETCH, combine
 from dancerec.inference.model import Model, Predictor, without
+from dancerec.media.source import Contents
 from dancerec.streams.base import RESULT, ClipTransform
 from dancerec.utils.hashing import fingerprint
+
+_KEPT, _KEPT_OF_WINDOWS = 2, 16  # classes
 
 
 def methods_of(streams: Iterable[str]) -> list[str]:
@@ -26,25 +29,38 @@ def methods_of(streams: Iterable[str]) -> list[str]:
 class TopK(ClipTransform):
     """Gives `top`: (methods, 2, kept) classes and probabilities, 0 where a method has none.
 
-    With it come the clip's `DOUBT` and the `span` of time that its features show.
+    With it come the clip's `DOUBT` and `SKETCH`, and the `span` of time that its features show.
     """
 
     def __init__(
         self, predictor: Predictor, methods: Sequence[str] = ("model",), *, of_windows: bool = False
     ) -> None:
         self.predictor, self.methods = predictor, methods
-        # Windows are averaged or smoothed afterwards, which takes every class of each.
-        self._kept = (
-            len(predictor.classes) if of_windows or predictor.settings.windows.length else 1
-        )
-        self.identity = fingerprint(DOUBT, predictor.identity, methods, self._kept)
+        # Windows are averaged or smoothed afterwards, which takes more classes of each.
+        self._kept = _KEPT_OF_WINDOWS if of_windows or predictor.settings.windows.length else _KEPT
+        self.identity = fingerprint(SKETCH, predictor.identity, methods, self._kept)
+        self.is_light = not isinstance(predictor, Model) or predictor.ensemble.is_light
+        if isinstance(predictor, Model):
+            self.clips_per_batch = predictor.ensemble.clips_per_batch
+
+    def needs(self, contents: Contents, features: Collection[str]) -> Collection[str]:
+        return self.predictor.needs(contents) if len(self.methods) == 1 else features
+
+    def prepare(self, clip: ClipFeatures) -> ClipFeatures:
+        return self.predictor.ensemble.prepare(clip) if isinstance(self.predictor, Model) else clip
 
     def use(self, device: str) -> None:
         self.predictor.use(device)
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
         return [
-            answer and {"top": self._top(answer), DOUBT: answer[DOUBT], "span": time_span(clip)}
+            answer
+            and {
+                "top": self._top(answer),
+                DOUBT: answer[DOUBT],
+                SKETCH: answer[SKETCH].astype(np.float16),
+                "span": time_span(clip),
+            }
             for clip, answer in zip(clips, self._answers(clips), strict=True)
         ]
 
@@ -60,15 +76,24 @@ class FusedTopK(TopK):
     """For clips that the model's ensemble has scored already."""
 
     predictor: Model
-    is_light = True
+    few_clips = 2000
+
+    def __init__(self, predictor: Model, methods: Sequence[str]) -> None:
+        super().__init__(predictor, methods)
+        self.is_light = True
+
+    def prepare(self, clip: ClipFeatures) -> ClipFeatures:
+        return clip
 
     def _answers(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
         return self.predictor.fuse([clip[RESULT] for clip in clips])
 
 
-def all_probabilities(top: np.ndarray) -> np.ndarray:
-    """(..., 2, classes) of windows -> (..., classes), in the classes' own order."""
-    return np.take_along_axis(top[..., 1, :], top[..., 0, :].argsort(axis=-1), axis=-1)
+def all_probabilities(top: np.ndarray, classes: int) -> np.ndarray:
+    """(..., 2, kept) -> (..., classes), with 0 for those that were not kept."""
+    probabilities = np.zeros((*top.shape[:-2], classes), top.dtype)
+    np.put_along_axis(probabilities, top[..., 0, :].astype(int), top[..., 1, :], axis=-1)
+    return probabilities
 
 
 @dataclass(frozen=True)
@@ -76,6 +101,7 @@ class Predictions:
     clips: Manifest
     top: np.ndarray  # (clips, methods, 2, kept)
     doubts: np.ndarray  # (clips,)
+    sketches: np.ndarray  # (clips, 128)
     methods: Sequence[str]
     predictor: Predictor
 
@@ -84,9 +110,10 @@ class Predictions:
         """For the manifest's usable clips. `results` are by key."""
         clips = manifest.usable
         tops = [results[key]["top"] for key in clips.keys]
-        stacked = np.stack(tops) if tops else np.empty((0, len(top.methods), 2, 1))
+        stacked = np.stack(tops) if tops else np.empty((0, len(top.methods), 2, _KEPT))
         doubts = np.array([results[key][DOUBT][0] for key in clips.keys], int)
-        return cls(clips, stacked, doubts, top.methods, top.predictor)
+        sketches = np.array([results[key][SKETCH] for key in clips.keys])
+        return cls(clips, stacked, doubts, sketches, top.methods, top.predictor)
 
     @property
     def reasons(self) -> list[str | None]:
@@ -101,21 +128,26 @@ class Predictions:
 
     def where(self, mask: np.ndarray) -> Self:
         return replace(
-            self, clips=self.clips.where(mask), top=self.top[mask], doubts=self.doubts[mask]
+            self,
+            clips=self.clips.where(mask),
+            top=self.top[mask],
+            doubts=self.doubts[mask],
+            sketches=self.sketches[mask],
         )
 
     def by_recording(self) -> Self:
         """A recording's answer is the mean of its windows' probabilities."""
         recordings, firsts = self.clips.recordings()
-        probabilities = all_probabilities(self.top)
-        windows = np.add.reduceat(probabilities.any(axis=2, keepdims=True) * 1, firsts)
-        means = np.add.reduceat(probabilities, firsts) / np.maximum(windows, 1)
-        model, doubts = self.methods.index("model"), np.zeros(len(firsts), int)
-        below = self.predictor.settings.fusion.unsure_below
-        for number, own in enumerate(np.split(np.arange(len(self.top)), firsts[1:])):
-            answer = combine(probabilities[own, model], self.doubts[own], below)
-            means[number, model], doubts[number] = answer.probabilities, answer.doubt
-        return replace(self, clips=recordings, top=_likeliest(means, 1), doubts=doubts)
+        model, below = self.methods.index("model"), self.predictor.settings.fusion.unsure_below
+        tops, doubts = [], []
+        for own in np.split(np.arange(len(self.top)), firsts[1:]):
+            windows = all_probabilities(self.top[own], len(self.predictor.classes))
+            means = windows.sum(axis=0) / np.maximum(windows.any(axis=2).sum(axis=0), 1)[:, None]
+            means[model], doubt, _ = combine(windows[:, model], self.doubts[own], below)
+            tops.append(_likeliest(means, _KEPT))
+            doubts.append(doubt)
+        columns: dict[str, Any] = {"top": np.array(tops), "doubts": np.array(doubts)}
+        return replace(self, clips=recordings, sketches=self.sketches[firsts], **columns)
 
     def updated(self, others: "Predictions") -> Self:
         """With the answers of `others`, which are for some of the same rows of the corpus."""

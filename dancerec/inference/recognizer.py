@@ -3,25 +3,31 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dancerec import storage
-from dancerec.config.settings import WindowSettings
 from dancerec.corpus.clip import NO_SUCH_FILE
 from dancerec.corpus.folders import sound_beside
-from dancerec.errors import ClipError, DancerecError, UsageError
-from dancerec.features.base import Arrays
-from dancerec.features.extractor import Extraction, Extractor, clips_per_batch
+from dancerec.errors import ClipError, DancerecError, StorageOutage, UsageError
+from dancerec.features.base import ClipFeatures
+from dancerec.features.extractor import Extraction, Extractor
 from dancerec.inference import zero_shot
 from dancerec.inference.answers import Answer, combine, is_long, sample_windows
+from dancerec.inference.dancers import (
+    Dancer,
+    Weights,
+    answer_for,
+    find_dancers,
+    movement_model,
+    weigh,
+)
 from dancerec.inference.model import Model, Predictor, no_input
 from dancerec.inference.timeline import Segment, find_segments, sliding
 from dancerec.media.skeletons import openpose
 from dancerec.media.source import InMemoryClip, Source
-from dancerec.media.windows import cut
+from dancerec.media.windows import cut, own_pieces, shared_pieces
 from dancerec.utils import hardware
 
 log = logging.getLogger(__name__)
@@ -43,6 +49,14 @@ class Prediction:
         return max(self.probabilities.values())
 
 
+@dataclass(frozen=True)
+class DancerPrediction:
+    number: int  # from 1, left to right
+    prediction: Prediction
+    dancer: Dancer
+    weights: Weights | None = None  # which body parts and moments weighed most
+
+
 class Recognizer:
     """Names the dance in a clip: `Recognizer.load("out/model").predict("clip.mp4").label`.
 
@@ -50,8 +64,8 @@ class Recognizer:
     """
 
     def __init__(self, choice: ModelChoice, *, device: str | None = None) -> None:
-        device = device or hardware.default_device()
         self._predictor = open_predictor(*choice)
+        self._device = device = hardware.choose_device(device)
         self.choice = choice  # so that `dancerec.label` can open it in its own process
         self._predictor.use(device)
         self._extractor = Extractor(
@@ -88,8 +102,7 @@ class Recognizer:
         start_seconds: float | None = None,
         end_seconds: float | None = None,
     ) -> Prediction:
-        answer = self._prepare(self._source(path, start_seconds, end_seconds))
-        [finished] = self._finish([answer]) if isinstance(answer, Extraction) else [answer]
+        [finished] = self._answers([self._prepare(self._source(path, start_seconds, end_seconds))])
         if isinstance(finished, ClipError):
             raise finished
         return finished
@@ -107,10 +120,7 @@ class Recognizer:
             except ClipError as error:
                 return error
 
-        prepared, size = map(prepare, paths), clips_per_batch(self._predictor.features.values())
-        while batch := list(islice(prepared, size)):
-            answers = iter(self._finish([one for one in batch if isinstance(one, Extraction)]))
-            yield from (next(answers) if isinstance(one, Extraction) else one for one in batch)
+        return self._answers(map(prepare, paths))
 
     def timeline(
         self,
@@ -122,14 +132,62 @@ class Recognizer:
     ) -> Iterator[Segment]:
         """The dances of a long recording, as they are found. Where it is unsure there is a gap."""
         windows, source = sliding(self._predictor, window_seconds, step_seconds), self._source(path)
-        spans, stretch = self._cut(source, windows)
+        contents = self._extractor.contents(source)
+        stretch = contents.stretch(source)
+        spans, edges = (
+            cut(contents, *stretch, windows),
+            shared_pieces(contents.seconds, windows.length),
+        )
+        clips = self._extractor.sweep(source, spans, edges, self._predictor.needs(contents))
 
         def answers() -> Iterator[Answer | None]:
-            for answer, (_, end) in zip(self._sweep(source, spans), spans.tolist(), strict=True):
+            for answer, end in zip(
+                self._of_windows(source, clips), spans[:, 1].tolist(), strict=True
+            ):
                 on_progress(end)
                 yield answer
 
         return find_segments(self._predictor, windows, spans, stretch, answers())
+
+    def predict_dancers(
+        self,
+        path: Location | InMemoryClip,
+        *,
+        start_seconds: float | None = None,
+        end_seconds: float | None = None,
+        explain: bool = False,
+    ) -> list[DancerPrediction]:
+        """An answer for each dancer, from left to right, by their movement alone."""
+        source, model = (
+            self._source(path, start_seconds, end_seconds),
+            movement_model(self._predictor),
+        )
+        return [
+            DancerPrediction(
+                number, self._prediction(answer), dancer, weigh(model, dancer) if explain else None
+            )
+            for number, dancer in enumerate(find_dancers(model, source, self._device), 1)
+            if (answer := answer_for(model, dancer.between(*dancer.stretch)))
+        ]
+
+    def timeline_of_dancers(
+        self,
+        path: Location | InMemoryClip,
+        *,
+        window_seconds: float | None = None,
+        step_seconds: float | None = None,
+    ) -> Iterator[Segment]:
+        """One dancer's segments after another's, by their movement alone."""
+        model, source = movement_model(self._predictor), self._source(path)
+        windows, contents = (
+            sliding(model, window_seconds, step_seconds),
+            self._extractor.contents(source),
+        )
+        spans = cut(contents, *contents.stretch(source), windows)
+        for number, dancer in enumerate(find_dancers(model, source, self._device), 1):
+            answers = (answer_for(model, dancer.between(*span)) for span in spans.tolist())
+            for segment in find_segments(model, windows, spans, dancer.stretch, answers):
+                yield replace(segment, dancer=number)
 
     def duration(self, path: Location | InMemoryClip) -> float:
         """In seconds."""
@@ -142,30 +200,37 @@ class Recognizer:
 
     def _prepare(self, source: Source) -> Extraction | Prediction:
         """A clip's features, which wait for a batch; or the answer of its windows."""
-        predictor = self._predictor
-        start, end = self._extractor.contents(source).stretch(source)
+        predictor, extractor = self._predictor, self._extractor
+        contents = extractor.contents(source)
+        stretch, names = contents.stretch(source), predictor.needs(contents)
+        clips: Iterable[ClipFeatures | ClipError]
         if predictor.settings.windows.length:
-            spans, _ = self._cut(source, predictor.settings.windows)
-        elif is_long(end - start, predictor.clip_seconds):
-            spans = sample_windows(start, end, predictor.clip_seconds)
+            spans = cut(contents, *stretch, predictor.settings.windows)
+            clips = extractor.sweep(source, spans, own_pieces(stretch, spans), names)
+        elif is_long(stretch[1] - stretch[0], predictor.clip_seconds):
+            spans = sample_windows(*stretch, predictor.clip_seconds)
+            clips = (extractor.window(source, span, names) for span in spans.tolist())
         else:
-            return self._extractor.prepare(source)
-        answers = [answer[:2] for answer in self._sweep(source, spans) if answer]
+            return extractor.prepare(source, names)
+        answers = [answer[:2] for answer in self._of_windows(source, clips) if answer]
         probabilities, doubts = map(np.array, zip(*answers, strict=True))
         return self._prediction(
             combine(probabilities, doubts, predictor.settings.fusion.unsure_below)
         )
 
-    def _finish(self, clips: Sequence[Extraction]) -> list[Prediction | ClipError]:
-        finished = self._extractor.finish(clips)
-        features = [one.features for one in finished if isinstance(one, Extraction)]
-        answers = iter(self._predictor.probabilities(features) if features else ())
-
-        def outcome(answer: Arrays | None) -> Prediction | ClipError:
-            failure = ClipError(no_input(self._predictor.settings))
-            return self._prediction(Answer.of(answer)) if answer else failure
-
-        return [one if isinstance(one, ClipError) else outcome(next(answers)) for one in finished]
+    def _answers(
+        self, prepared: Iterable[Extraction | Prediction | ClipError]
+    ) -> Iterator[Prediction | ClipError]:
+        for batch in self._extractor.finish_in_batches(prepared):
+            features = [one.features for one in batch if isinstance(one, Extraction)]
+            answers = iter(self._predictor.probabilities(features) if features else ())
+            for one in batch:
+                if not isinstance(one, Extraction):
+                    yield one
+                elif answer := next(answers):
+                    yield self._prediction(Answer.of(answer))
+                else:
+                    yield ClipError(no_input(self._predictor.settings))
 
     def _prediction(self, answer: Answer) -> Prediction:
         def ranked(values: np.ndarray) -> list[tuple[str, float]]:
@@ -178,21 +243,18 @@ class Recognizer:
         label = None if reason == "no dance" else probabilities[0][0]
         return Prediction(label, dict(probabilities), reason is not None, reason, shares)
 
-    def _cut(self, source: Source, windows: WindowSettings) -> tuple[np.ndarray, Sequence[float]]:
-        contents = self._extractor.contents(source)
-        stretch = contents.stretch(source)
-        return cut(contents, *stretch, windows), stretch
-
-    def _sweep(self, source: Source, spans: np.ndarray) -> Iterator[Answer | None]:
+    def _of_windows(
+        self, source: Source, clips: Iterable[ClipFeatures | ClipError]
+    ) -> Iterator[Answer | None]:
         """Each window's answer. None if it is damaged, or lacks the model's input."""
         answered, damage = False, None
-        for extraction in self._extractor.sweep(source, spans):
-            if isinstance(extraction, ClipError):
+        for clip in clips:
+            if isinstance(clip, ClipError):
                 if damage is None:
-                    log.warning("%s %s. Damaged windows are skipped.", source.location, extraction)
-                answer, damage = None, extraction
+                    log.warning("%s %s. Damaged windows are skipped.", source.location, clip)
+                answer, damage = None, clip
             else:
-                [answer] = self._predictor.probabilities([extraction.features])
+                [answer] = self._predictor.probabilities([clip])
             answered |= answer is not None
             yield Answer.of(answer) if answer else None
         if not answered:
@@ -222,6 +284,8 @@ def source_at(
     try:
         location = storage.absolute(os.fspath(path))
         file = storage.stat(location) or openpose.folder_at(location)
+    except StorageOutage:
+        raise
     except DancerecError as error:
         raise ClipError(str(error)) from None
     if file is None:

@@ -26,10 +26,12 @@ class Segment:
     end: float
     label: str
     confidence: float
+    dancer: int | None = None  # from 1, if each was answered for apart
 
     def to_json(self) -> dict[str, float | str]:
         times = {"start": round(self.start, 2), "end": round(self.end, 2)}
-        return {**times, "label": self.label, "confidence": round(self.confidence, 4)}
+        whose = {"dancer": self.dancer} if self.dancer else {}
+        return {**whose, **times, "label": self.label, "confidence": round(self.confidence, 4)}
 
 
 def sliding(

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import logsumexp, softmax
 
+from dancerec.classifiers.distances import sketch
 from dancerec.config.settings import EmbeddingSettings, Settings
 from dancerec.corpus.clip import tidy
 from dancerec.corpus.published import KINETICS_400_DANCES
 from dancerec.errors import UsageError
 from dancerec.features.activity import ACTIVITY, Activity, is_still
 from dancerec.features.base import Arrays, ClipFeatures, Feature
-from dancerec.features.embedding import Embedding
-from dancerec.inference.answers import DOUBT, Doubt
+from dancerec.features.embedding import Embedding, encode_texts
+from dancerec.inference.answers import DOUBT, SKETCH, Doubt
 from dancerec.inference.model import Predictor
 from dancerec.utils.hashing import fingerprint
 
@@ -81,7 +81,11 @@ class ZeroShot(Predictor):
         is_trained = np.array([_stem(label) in map(_stem, _OTHER_DANCES) for label in self.classes])
         lead = own.max() - own[~is_trained].max(initial=-np.inf)
         own = own - is_trained * np.clip(lead - 0.01, 0, _TRAINED_ADVANTAGE)
-        return {"model": softmax(own), DOUBT: np.array([doubt])}
+        return {
+            "model": softmax(own),
+            DOUBT: np.array([doubt]),
+            SKETCH: sketch(logits[None] - logits.mean())[0],
+        }
 
 
 def _stem(label: str) -> str:
@@ -96,24 +100,13 @@ class _Matches(Embedding):
         self.recipe.append(texts)
         self._texts = texts
 
-    @torch.inference_mode()
     def load_models(self) -> Any:
-        from tokenizers import Tokenizer
+        self._reader, self._meanings = encode_texts(self._texts, self.device)
+        return super().load_models()
 
-        network = super().load_models()
-        tokenizer = Tokenizer.from_file(str(self.weights[0].fetch() / "tokenizer.json"))
-        tokenizer.enable_truncation(_MAX_TOKENS)
-        tokenizer.enable_padding()  # it reads up to the end mark, so what follows is nothing to it
-        tokens = torch.tensor([text.ids for text in tokenizer.encode_batch(self._texts)])
-        self._meanings = network.get_text_features(tokens.to(self.device)).pooler_output[None]
-        return network
+    def embed(self, views: np.ndarray) -> Arrays:
+        def logits(batch: Any) -> Any:
+            videos, _, patches = self.models(batch)
+            return self._reader.logits(self._meanings, videos, patches)
 
-    def keep(
-        self, video: torch.Tensor, frames: torch.Tensor, patches: torch.Tensor
-    ) -> dict[str, torch.Tensor]:
-        network = self.models
-        # X-CLIP adapts each text to what is in this video before it compares them.
-        scene = network.prompts_visual_layernorm(patches) @ network.prompts_visual_projection
-        texts = self._meanings + network.prompts_generator(self._meanings, scene.mean(0)[None])
-        cosines = torch.cosine_similarity(video.float(), texts[0].float())
-        return {"logits": network.logit_scale.exp() * cosines}
+        return {"logits": self.run(logits, views)[0]}

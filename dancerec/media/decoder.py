@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from dancerec import storage
 from dancerec.errors import ClipError, DancerecError
 from dancerec.media.source import Contents, FrameRequest, Media, Request, Source
 
@@ -60,12 +61,13 @@ class Decoder:
                 with self._lock:
                     answer = self._ask((method, arguments, cautious), deadline_seconds)
             except TimeoutError:
+                storage.stat(arguments[0].location)  # raises if it was the storage that hung
                 answer = ClipError(f"hung the decoder for {deadline_seconds:.0f} s: re-encode it")
             except (EOFError, OSError, pickle.UnpicklingError):
                 answer = ClipError("crashed the decoder: re-encode it")
             else:
                 break
-        if isinstance(answer, ClipError):
+        if isinstance(answer, DancerecError):
             raise answer
         return answer
 

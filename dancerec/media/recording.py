@@ -1,6 +1,5 @@
 """One media file: what it holds, by PyAV's reading of the container, and its frames and sound."""
 
-import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from dancerec.media.source import SILENCE, Contents, SoundRequest, check_limits
 from dancerec.media.tracks import STREAMING_FORMATS, Track, scan
 
 # Larger files are read in place, so neither memory nor disk grows with them.
-IN_MEMORY_BYTES = 256 << 20
+IN_MEMORY_BYTES = storage.SMALL_BYTES
 
 # Containers that hold their own media. Playlists, which name other files or URLs, are not here.
 _FORMATS = (
@@ -61,7 +60,7 @@ class Recording(MediaReader):
         self.contents = Contents(
             seconds=max(seconds, 0.001),
             has_audio=self._sound is not None,
-            digest=self._digest(file.size),
+            digest=storage.digest(file, self._bytes),
             width=self._video.width if self._video else 0,
             height=self._video.height if self._video else 0,
             frame_seconds=frame_starts - self._origin,
@@ -181,15 +180,6 @@ class Recording(MediaReader):
                 f"cannot be followed after {seconds:.1f} s, where it is damaged or another "
                 "recording was joined to it: use the original recordings"
             )
-
-    def _digest(self, size: int) -> str:
-        digest = hashlib.sha256(self._bytes or str(size).encode())
-        if self._bytes is None:  # samples are enough to tell long videos apart
-            with self._open_file() as file:
-                for position in range(0, size, size // 16):
-                    file.seek(position)
-                    digest.update(file.read(1 << 20))
-        return digest.hexdigest()[:24]
 
 
 @contextmanager

@@ -6,13 +6,12 @@ import signal
 import socket
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import TypeVar
 
 import cv2
 import numpy as np
 
-from dancerec.errors import ClipError, DancerecError
+from dancerec.errors import ClipError, DancerecError, StorageOutage
 from dancerec.media.arrays import ArrayReader
 from dancerec.media.numbered import NumberedPictures
 from dancerec.media.paired import Paired
@@ -73,7 +72,7 @@ class Server:
         return answers
 
     def _open(self, source: Source) -> MediaReader:
-        identity = replace(source, start_seconds=None, end_seconds=None, end_cell=None)
+        identity = source.whole
         if self._opened is None or self._opened[0] != identity:
             self._opened = None  # frees the last file's bytes first
             self._opened = identity, open_source(source, self._threads)
@@ -153,6 +152,8 @@ def serve(connection: socket.socket, threads: int) -> None:
         signal.alarm(int(deadline_seconds) + 5)
         try:
             answer = getattr(server, method)(*arguments, cautious=cautious)
+        except StorageOutage as error:
+            answer = error
         except DancerecError as error:
             answer = ClipError(str(error))
         except Exception as error:  # whatever a file provokes stays that file's failure

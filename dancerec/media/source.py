@@ -1,6 +1,6 @@
 """What can be read, what it holds, and what can be asked of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +86,7 @@ class Source:
     # Raised for a file that an earlier release misread, so that nothing made from that is reused.
     revision: int = 1
     end_cell: str | None = None  # where in a table `end_seconds` was typed
+    known_as: tuple[File | None, File | None] | None = None  # `file` and `sound` before a move
 
     @property
     def location(self) -> str:
@@ -95,11 +96,20 @@ class Source:
         return self.file.location if self.file else "The clip"
 
     @property
+    def whole(self) -> "Source":
+        """The recording that it is a stretch of."""
+        return self.between(None, None)
+
+    def between(self, start: float | None, end: float | None) -> "Source":
+        return replace(self, start_seconds=start, end_seconds=end, end_cell=None)
+
+    @property
     def key(self) -> str:
         """Changes with the files, the stretch and the revision, and with nothing else."""
-        key = fingerprint(self.file, self.start_seconds, self.end_seconds, self.layers)
-        if self.sound or self.revision > 1:
-            key = fingerprint(key, self.sound, self.revision)
+        file, sound = self.known_as or (self.file, self.sound)
+        key = fingerprint(file, self.start_seconds, self.end_seconds, self.layers)
+        if sound or self.revision > 1:
+            key = fingerprint(key, sound, self.revision)
         if self.prefers_sound or self.frame_rate:
             key = fingerprint(key, self.prefers_sound, self.frame_rate)
         return fingerprint(key, self.cut_from) if self.cut_from else key

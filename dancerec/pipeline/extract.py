@@ -4,7 +4,7 @@ from typing import Any
 
 from dancerec.config.settings import Settings
 from dancerec.corpus.reader import Corpus
-from dancerec.pipeline import pilot, results
+from dancerec.pipeline import results
 from dancerec.pipeline.job import Job, aside, open_out, read_manifest, with_published_images
 from dancerec.streams import features_for, weights_for
 from dancerec.utils.progress import Stopwatch
@@ -31,5 +31,5 @@ def extract(
                 manifest, _, stats = job.extract(whole, features, sample=sample)
             figures: dict[str, Any] = {"clips": results.counts(manifest)}
             if sample:
-                figures["pilot"] = pilot.project(stats, len(whole.usable), job.cluster.capacity)
+                figures["pilot"] = job.project(whole, manifest, stats)
             return job.finish(manifest, figures | {"seconds": clock.read()}, {}, prefix)

@@ -3,11 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,23 +20,27 @@ from dancerec.corpus.groups import merge_groups
 from dancerec.corpus.manifest import FAILED, MISSING, Manifest
 from dancerec.corpus.reader import Corpus, read_corpus
 from dancerec.corpus.related import Grouping, join_related, signatures, sources_to_compare
-from dancerec.distributed.cluster import Cluster
-from dancerec.distributed.map import Stats
-from dancerec.errors import DancerecError
+from dancerec.distributed.step import Stats
+from dancerec.errors import ClipError, DancerecError
+from dancerec.evaluation.report.thumbnail import thumbnail
 from dancerec.features.activity import ACTIVITY
 from dancerec.features.base import Arrays, Feature
 from dancerec.features.store import Store, StoredClips, Table
+from dancerec.features.store.files import KnownFiles
 from dancerec.features.weights import Weights
 from dancerec.inference.answers import sample_windows
 from dancerec.inference.model import no_input
 from dancerec.inference.predictions import Predictions, TopK
 from dancerec.media.decoder import Decoder
-from dancerec.media.source import REVISION, Source
-from dancerec.media.windows import cut
-from dancerec.pipeline import pilot, results
+from dancerec.media.source import REVISION, Contents, Source
+from dancerec.media.windows import cut, own_pieces, shared_pieces
+from dancerec.pipeline import moved_files, pilot, results
 from dancerec.pipeline.output_folder import MODEL, OutputFolder
 from dancerec.pipeline.results import NamedFiles
 from dancerec.streams.base import ClipTransform
+
+if TYPE_CHECKING:
+    from dancerec.distributed.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -81,12 +85,13 @@ def require_usable(
 
 
 def open_out(out: str, corpus: Corpus) -> AbstractContextManager[OutputFolder]:
-    return OutputFolder.open(out, [storage.absolute(corpus)] if isinstance(corpus, str) else [])
+    inputs = corpus if isinstance(corpus, list) else [corpus]
+    return OutputFolder.open(out, [storage.absolute(one) for one in inputs if isinstance(one, str)])
 
 
 def aside(folder: OutputFolder, name: str) -> str:
     """What a lesser job's file names start with, so that they never replace a whole job's."""
-    if not any(map(folder.has, ("predictions.csv", "segments.csv", MODEL))):
+    if not any(map(folder.has, ("predictions.csv", "segments.csv", "embeddings.parquet", MODEL))):
         return ""
     log.info("%s holds results already, so these go to its folder %s", folder.location, name)
     return f"{name}/"
@@ -96,8 +101,9 @@ def aside(folder: OutputFolder, name: str) -> str:
 class Job:
     settings: Settings
     folder: OutputFolder
-    cluster: Cluster
+    cluster: "Cluster"
     store: Store  # of features or, if none are kept, of the job's own work
+    files: KnownFiles  # that store's
 
     @classmethod
     @contextmanager
@@ -111,6 +117,8 @@ class Job:
         inputs: Sequence[str] = (),
     ) -> Iterator[Self]:
         """On a cluster whose nodes have proved that they see a few files from across the corpus."""
+        from dancerec.distributed.cluster import Cluster  # only now, since Ray is slow to import
+
         spread = islice(manifest.sources.values(), 0, None, len(manifest.sources) // 3 + 1)
         with (
             folder.log_name() as log_name,
@@ -123,15 +131,27 @@ class Job:
                 weights=weights,
             ) as cluster,
         ):
-            yield cls(settings, folder, cluster, Store(store) if store else cluster.work)
+            own = Store(store) if store else cluster.work
+            yield cls(settings, folder, cluster, own, KnownFiles(own.location))
 
     def clips_of(self, manifest: Manifest) -> Manifest:
         """Ready for extraction: cut into windows, if the settings ask for that."""
-        manifest, windows = self.revised(manifest), self.settings.windows
-        return self.cut(manifest, windows, "windows")[0] if windows.length else manifest
+        manifest, windows = self.keyed(manifest), self.settings.windows
+        if not windows.length:
+            return self._with_known_pieces(manifest)
+        recipe = [1, windows.recipe()]
+        table = self.store.table("windows", recipe)
+        manifest, cuts = self._probe("Cutting", partial(_windows, windows), manifest, table)
+        edges = {key: own_pieces(one["stretch"], one["seconds"]) for key, one in cuts.items()}
+        spans = {key: one["seconds"] for key, one in cuts.items()}
+        return replace(manifest.cut(spans, recipe), piece_edges=edges)
 
-    def revised(self, manifest: Manifest) -> Manifest:
-        """Files that an earlier release misread get new keys, so nothing made then is reused."""
+    def keyed(self, manifest: Manifest) -> Manifest:
+        """Files that have been moved or copied get the keys that they had.
+
+        Those that an earlier release misread get new ones, so that nothing made then is reused.
+        """
+        manifest = moved_files.recognise(manifest, self.files, self.cluster.digests)
         if not (self.store.may_hold_misread or self.cluster.work.may_hold_misread):
             return manifest
         table = self.cluster.work.table("revisions", REVISION)
@@ -141,14 +161,21 @@ class Job:
             {k: replace(manifest.sources[k], revision=n) for k, n in revisions.items() if n > 1}
         )
 
-    def cut(
-        self, manifest: Manifest, windows: WindowSettings, table: str
-    ) -> tuple[Manifest, dict[str, Arrays]]:
-        """With windows in place of recordings; and by key, their `seconds` and `stretch`."""
-        recipe = [1, windows.recipe()]
-        read = partial(_windows, windows)
-        manifest, cuts = self._probe("Cutting", read, manifest, self.store.table(table, recipe))
-        return manifest.cut({key: cut["seconds"] for key, cut in cuts.items()}, recipe), cuts
+    def measure(self, manifest: Manifest) -> tuple[Manifest, dict[str, Contents]]:
+        """By key, how long each clip's whole recording lasts. A file is opened for that once."""
+        wholes = {key: manifest.sources[key].whole for key in manifest.usable.keys}
+        sources = {whole.key: whole for whole in wholes.values()}
+        found, stats = self.cluster.probe("Measuring", _length, sources, self._lengths)
+        measured, failures = {}, {}
+        for key, whole in wholes.items():
+            try:
+                if whole.key in stats.failures:
+                    raise ClipError(stats.failures[whole.key])
+                measured[key] = _contents(found[whole.key], manifest.sources[key])
+            except ClipError as error:
+                failures[key] = str(error)
+        require_usable(manifest := manifest.with_failures(failures), folder=self.folder)
+        return manifest, measured
 
     def sample_windows(self, manifest: Manifest, clip_seconds: float) -> Manifest:
         """With a few windows in the place of each long clip."""
@@ -171,18 +198,20 @@ class Job:
         sample: int | None = None,
         *,
         keeps_stills: bool = False,
+        title: str = "Extracting",
     ) -> tuple[Manifest, StoredClips, Stats]:
         """Stores the features that are lacking or, with a `transform`, only its result of them.
 
         With a `sample`, the manifest that comes back has only that many usable clips. With
         `keeps_stills`, a picture in which no stream finds its input does not fail yet.
         """
-        into, title = (transform, "Labelling") if transform else (self.store, "Extracting")
-        tables = self.cluster.tables(features, into)
+        tables = self.cluster.results(transform) if transform else self.store.tables(features)
         if sample:
             lacking = StoredClips.find(manifest.usable.keys, tables).lacking()
             manifest = pilot.choose(manifest, lacking, sample, self.settings.seed)
-        stored, stats = self.cluster.extract(title, manifest.usable, features, into)
+        stored, stats = self.cluster.extract(
+            title, manifest.usable, features, self.store, transform
+        )
         has_input = np.any(
             [stored.has_input([name]) for name in tables if keeps_stills or name != ACTIVITY],
             axis=0,
@@ -194,6 +223,7 @@ class Job:
             digest=stored.digests_of(keys),
             extracted=pc.is_in(keys, pa.array(list(stats.keys), pa.string())),
         )
+        moved_files.remember(manifest, self.files, self.cluster.digests)
         return manifest, stored.of(manifest.usable.keys) if reasons else stored, stats
 
     def predictions(
@@ -211,9 +241,48 @@ class Job:
     ) -> dict[str, Any]:
         """Commits a job that makes no model. Returns its figures, with their `folder`."""
         require_usable(manifest, folder=self.folder)
-        files = files | results.record_files(manifest, self.settings, figures)
+        files = files | self.record_files(manifest, figures)
         self.folder.commit((prefix + name, data) for name, data in files.items())
         return figures | {"folder": self.folder.path(prefix).rstrip("/")}
+
+    def thumbnails(self, clips: Manifest) -> list[Arrays | None]:
+        sources = {row.key: clips.source(row) for row in clips}
+        table = self.cluster.work.table("thumbnail", [1])
+        found, _ = self.cluster.probe("Drawing thumbnails", thumbnail, sources, table)
+        return [found.get(key) for key in clips.keys]
+
+    def record_files(self, manifest: Manifest, figures: dict[str, Any]) -> dict[str, bytes]:
+        store = self.store.location.removeprefix(f"{self.folder.location}/")
+        return results.record_files(manifest, self.settings, figures, store)
+
+    def project(
+        self, whole: Manifest, sampled: Manifest, stats: Stats, *, is_cut: bool = False
+    ) -> Any:
+        """A pilot's figures. `is_cut` if the recordings of `sampled` were taken in pieces."""
+        sampled = sampled.where(sampled.is_usable & sampled["extracted"])
+        if not (stats.timed_clips and len(sampled)):
+            return None
+        measured = {} if sampled.has_windows else self.measure(sampled)[1]
+        capacity = self.cluster.grown()
+        return pilot.project(stats, whole.usable, sampled, measured, capacity, is_cut=is_cut)
+
+    @property
+    def _lengths(self) -> Table:
+        return self.store.table("lengths", 1)
+
+    def _with_known_pieces(self, manifest: Manifest) -> Manifest:
+        """Stretches of recordings that the store has in pieces need no decoding."""
+        if not len(self._lengths.index()):
+            return manifest
+        sources = {
+            k: one for k, one in manifest.sources.items() if one.start_seconds or one.end_seconds
+        }
+        wholes, edges = [source.whole.key for source in sources.values()], dict[str, np.ndarray]()
+        lengths = StoredClips.find(wholes, {"": self._lengths}).load_all("")
+        for (key, source), length in zip(sources.items(), lengths, strict=True):
+            with suppress(ClipError):  # which extraction will report
+                edges |= {key: shared_pieces(_contents(length, source).seconds)} if length else {}
+        return replace(manifest, piece_edges=edges)
 
     def _probe(
         self, title: str, read: Callable[..., Arrays], manifest: Manifest, table: Table
@@ -228,6 +297,17 @@ class Job:
 def _revision(decoder: Decoder, source: Source) -> Arrays:
     decoder.contents(source).stretch(source)  # which refuses more than it once did
     return {"revision": np.array([decoder.revision(source)])}
+
+
+def _length(decoder: Decoder, source: Source) -> Arrays:
+    return {"seconds": np.array([decoder.contents(source).seconds])}
+
+
+def _contents(length: Arrays, source: Source) -> Contents:
+    """Raises unless the recording holds that stretch."""
+    contents = Contents(length["seconds"].item(), has_audio=False, digest="")
+    contents.stretch(source)
+    return contents
 
 
 def _sample_windows(clip_seconds: float, decoder: Decoder, source: Source) -> Arrays:

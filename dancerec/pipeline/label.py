@@ -1,18 +1,17 @@
 """`label`: a model's answer for each clip of a corpus, or each recording's timeline."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from dancerec.config.settings import Settings, WindowSettings
 from dancerec.corpus.manifest import Manifest
 from dancerec.corpus.reader import Corpus
-from dancerec.distributed.map import Stats
+from dancerec.distributed.step import Stats
 from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays
 from dancerec.features.store import StoredClips
@@ -20,7 +19,10 @@ from dancerec.inference.answers import DOUBT, Answer, is_long
 from dancerec.inference.model import Model, Predictor
 from dancerec.inference.predictions import Predictions, TopK, all_probabilities
 from dancerec.inference.recognizer import ModelChoice, open_predictor
+from dancerec.inference.suggestions import suggest
 from dancerec.inference.timeline import Segment, find_segments, sliding
+from dancerec.media.source import Contents
+from dancerec.media.windows import cut, shared_pieces
 from dancerec.pipeline import pilot, results
 from dancerec.pipeline.job import Job, aside, open_out, read_manifest
 from dancerec.pipeline.output_folder import MODEL
@@ -28,7 +30,7 @@ from dancerec.streams import weights_for
 from dancerec.streams.base import RESULT
 from dancerec.utils.progress import Stopwatch
 
-_WINDOWS_AT_ONCE = 50_000
+_SUGGESTED_AMONG = 50_000  # windows, evenly spread
 
 
 def label(
@@ -41,17 +43,15 @@ def label(
     sample: int | None = None,
 ) -> dict[str, Any]:
     clock, predictor = Stopwatch(), open_predictor(*model)
-    top = TopK(predictor)
-    with _start(predictor, corpus, out, store, settings, sample) as (job, whole, prefix):
-        whole = job.clips_of(whole)
-        manifest, found, stats = _answer(job, whole, top, keeps_features=bool(store), sample=sample)
-        manifest, predictions = job.predictions(manifest, found, top)
-        if long := _long_clips(predictions, found):
-            predictions = _by_windows(job, predictions, long, keeps_features=bool(store))
+    manifest = read_manifest(corpus, settings := settings_for(predictor, settings))
+    with start([predictor], manifest, corpus, out, store, settings, sample) as (job, prefix):
+        whole = job.clips_of(manifest)
+        manifest, predictions, stats = predict(job, whole, TopK(predictor), bool(store), sample)
         figures: dict[str, Any] = {"clips": results.counts(manifest)}
         if sample:
-            figures["pilot"] = pilot.project(stats, len(whole.usable), job.cluster.capacity)
+            figures["pilot"] = job.project(whole, manifest, stats)
         files = results.prediction_files(predictions)
+        files["to-label.csv"] = results.to_label_csv(suggest(predictions))
         return job.finish(manifest, figures | {"seconds": clock.read()}, files, prefix)
 
 
@@ -60,34 +60,96 @@ def label_segments(
     corpus: Corpus,
     *,
     out: str,
+    store: str | None = None,
     settings: Settings,
     window_seconds: float | None = None,
     step_seconds: float | None = None,
     sample: int | None = None,
 ) -> dict[str, Any]:
     clock, predictor = Stopwatch(), open_predictor(*model)
-    top = TopK(predictor, of_windows=True)
-    windows = sliding(predictor, window_seconds, step_seconds)
-    with _start(predictor, corpus, out, None, settings, sample) as (job, whole, prefix):
-        manifest = pilot.choose(whole, (), sample, settings.seed) if sample else whole
-        manifest, cuts = job.cut(job.revised(manifest), windows, "timeline-windows")
-        manifest, stored, stats = job.extract(manifest, predictor.features, top)
-        manifest = _without_silent_windows(manifest, stats)
-        segments = _segments(predictor, windows, manifest.usable, cuts, stored)
-        figures: dict[str, Any] = {"clips": results.counts(_by_recording(manifest))}
+    top, windows = (
+        TopK(predictor, of_windows=True),
+        sliding(predictor, window_seconds, step_seconds),
+    )
+    whole, store = (
+        read_manifest(corpus, settings := settings_for(predictor, settings)),
+        store or f"{out}/features",
+    )
+    with start([predictor], whole, corpus, out, store, settings, sample) as (job, prefix):
+        manifest, measured = job.measure(
+            job.keyed(pilot.choose(whole, (), sample, settings.seed) if sample else whole)
+        )
+        spans = {
+            k: cut(one, *one.stretch(manifest.sources[k]), windows) for k, one in measured.items()
+        }
+        edges = {key: shared_pieces(one.seconds, windows.length) for key, one in measured.items()}
+        manifest = replace(manifest.cut(spans, ["shared", windows.recipe()]), piece_edges=edges)
+        manifest, stored, stats = job.extract(manifest, predictor.features, top, title="Labelling")
+        manifest = manifest.without_gaps(stats.failures)
+        figures: dict[str, Any] = {"clips": results.counts(recordings := manifest.by_recording())}
         if sample:
-            per_clip, capacity = len(manifest.usable) / len(cuts), job.cluster.capacity
-            figures["pilot"] = pilot.project(stats, len(whole.usable), capacity, per_clip)
-        files = results.segment_files(segments)
+            figures["pilot"] = job.project(whole, recordings, stats, is_cut=True)
+        files = results.segment_files(
+            _segments(predictor, windows, manifest.usable, measured, spans, stored)
+        )
+        some = manifest.usable.take(np.arange(0, len(stored), len(stored) // _SUGGESTED_AMONG + 1))
+        answers = Predictions.of(some, stored.of(some.keys).load_by_key(RESULT), top)
+        files["to-label.csv"] = results.to_label_csv(suggest(answers))
         return job.finish(manifest, figures | {"seconds": clock.read()}, files, prefix)
 
 
+def predict(
+    job: Job, clips: Manifest, top: TopK, keeps_features: bool, sample: int | None = None
+) -> tuple[Manifest, Predictions, Stats]:
+    """As `Recognizer.predict` answers."""
+    manifest, found, stats = _answer(job, clips, top, keeps_features, sample)
+    manifest, predictions = job.predictions(manifest, found, top)
+    if long := _long_clips(predictions, found):
+        top = TopK(top.predictor, top.methods, of_windows=True)
+        windows = job.sample_windows(long, top.predictor.clip_seconds)
+        windows, found, _ = _answer(job, windows, top, keeps_features)
+        if found:
+            predictions = predictions.updated(
+                job.predictions(windows, found, top)[1].by_recording()
+            )
+    return manifest, predictions, stats
+
+
+def settings_for(predictor: Predictor, given: Settings) -> Settings:
+    """The model decides all but the corpus and the resources."""
+    own = given.model_dump(include={"corpus", "resources"}, exclude_none=True)
+    return predictor.settings.changed(own).changed({"corpus.published_images": False})
+
+
+@contextmanager
+def start(
+    predictors: Sequence[Predictor],
+    manifest: Manifest,
+    corpus: Corpus,
+    out: str,
+    store: str | None,
+    settings: Settings,
+    sample: int | None = None,
+) -> Iterator[tuple[Job, str]]:
+    """The job, and what the names of its files start with."""
+    weights = weights_for((f for one in predictors for f in one.features.values()), manifest)
+    models = (one for one in predictors if isinstance(one, Model))
+    inputs = [next(filter(None, model.ensemble.members.values()))[0] for model in models]
+    with open_out(out, corpus) as folder:
+        if folder.has(MODEL):
+            raise DancerecError(f"{out} holds a training run's results. Choose another --out.")
+        prefix = aside(folder, "pilot") if sample else ""
+        folder.require_replaceable(f"{prefix}metrics.json")
+        with Job.start(manifest, settings, folder, store, weights, inputs) as job:
+            yield job, prefix
+
+
 def _answer(
-    job: Job, clips: Manifest, top: TopK, *, keeps_features: bool, sample: int | None = None
+    job: Job, clips: Manifest, top: TopK, keeps_features: bool, sample: int | None = None
 ) -> tuple[Manifest, dict[str, Arrays], Stats]:
-    features = top.predictor.features
+    features, title = top.predictor.features, "Extracting" if keeps_features else "Labelling"
     clips, stored, stats = job.extract(
-        clips, features, None if keeps_features else top, sample, keeps_stills=True
+        clips, features, None if keeps_features else top, sample, keeps_stills=True, title=title
     )
     if keeps_features:
         stored = job.cluster.transform("Labelling", top, stored)
@@ -103,77 +165,25 @@ def _long_clips(predictions: Predictions, found: Mapping[str, Arrays]) -> Manife
     return clips.where(np.array([is_long(n, clip_seconds) and not is_cut for n in lengths], bool))
 
 
-def _by_windows(
-    job: Job, predictions: Predictions, long: Manifest, *, keeps_features: bool
-) -> Predictions:
-    """With the `long` clips answered as `predict` answers them."""
-    top = TopK(predictions.predictor, of_windows=True)
-    windows = job.sample_windows(long, top.predictor.clip_seconds)
-    windows, found, _ = _answer(job, windows, top, keeps_features=keeps_features)
-    _, answers = job.predictions(windows, found, top)
-    return predictions.updated(answers.by_recording()) if found else predictions
-
-
-@contextmanager
-def _start(
-    predictor: Predictor,
-    corpus: Corpus,
-    out: str,
-    store: str | None,
-    settings: Settings,
-    sample: int | None,
-) -> Iterator[tuple[Job, Manifest, str]]:
-    """The job, the corpus's manifest, and what the names of its files start with."""
-    # The model decides the rest.
-    own = settings.model_dump(include={"corpus", "resources"}, exclude_none=True)
-    settings = predictor.settings.changed(own).changed({"corpus.published_images": False})
-    manifest = read_manifest(corpus, settings)
-    weights = weights_for(predictor.features.values(), manifest)
-    members = predictor.ensemble.members.values() if isinstance(predictor, Model) else ()
-    with open_out(out, corpus) as folder:
-        if folder.has(MODEL):
-            raise DancerecError(f"{out} holds a training run's results. Choose another --out.")
-        prefix = aside(folder, "pilot") if sample else ""
-        folder.require_replaceable(f"{prefix}metrics.json")
-        inputs = [files[0] for files in members][:1]
-        with Job.start(manifest, settings, folder, store, weights, inputs) as job:
-            yield job, manifest, prefix
-
-
-def _without_silent_windows(manifest: Manifest, stats: Stats) -> Manifest:
-    """A window without the model's input is a gap. It is a failure only if all its recording is."""
-    is_damaged = np.array([key in stats.failures for key in manifest.keys])
-    has_answers = np.isin(manifest["row"], manifest["row"][manifest.is_usable])
-    is_first = np.diff(manifest["row"], prepend=-1) > 0
-    return manifest.where(manifest.is_usable | is_damaged | (~has_answers & is_first))
-
-
-def _by_recording(manifest: Manifest) -> Manifest:
-    """One row for each recording that has answers, and every failure."""
-    usable = manifest.usable
-    recordings = usable.recordings()[0] if len(usable) else usable
-    failed = manifest.where(~manifest.is_usable)
-    return replace(manifest, table=pa.concat_tables([recordings.table, failed.table]))
-
-
 def _segments(
     predictor: Predictor,
     windows: WindowSettings,
     clips: Manifest,
-    cuts: Mapping[str, Arrays],
+    measured: Mapping[str, Contents],
+    spans: Mapping[str, np.ndarray],
     stored: StoredClips,
 ) -> Iterator[tuple[str, Segment]]:
-    """`stored` has the result of each of `clips`. Only a part of them is in memory at a time."""
-    positions = np.arange(len(stored))
-    parts = np.array_split(positions, len(positions) // _WINDOWS_AT_ONCE + 1)
-    tops = (one for part in parts for one in filter(None, stored.take(part).load_all(RESULT)))
-    for _, own in groupby(zip(clips, tops, strict=True), lambda pair: pair[0].row):
-        answers = {
-            row.start: (row, Answer(all_probabilities(one["top"][0]), one[DOUBT][0]))
-            for row, one in own
-        }
-        row = next(iter(answers.values()))[0]
-        spans, stretch = (cuts[str(row.recording)][name] for name in ("seconds", "stretch"))
-        rows = (answers[start][1] if start in answers else None for start in spans[:, 0].tolist())
-        for segment in find_segments(predictor, windows, spans, stretch.tolist(), rows):
+    """`stored` has the result of each of `clips`. Only one recording's are in memory at a time."""
+    results = filter(None, (clip[RESULT] for clip in stored))
+    for _, own in groupby(zip(clips, results, strict=True), lambda pair: pair[0].row):
+        found = {row.start: (row, one) for row, one in own}
+        row, classes = next(iter(found.values()))[0], len(predictor.classes)
+        key = str(row.recording)
+        tops = (found[at][1] if at in found else None for at in spans[key][:, 0].tolist())
+        answers = (
+            Answer(all_probabilities(t["top"][0], classes), t[DOUBT][0]) if t else None
+            for t in tops
+        )
+        stretch = measured[key].stretch(clips.sources[key])
+        for segment in find_segments(predictor, windows, spans[key], stretch, answers):
             yield row.path, segment

@@ -3,7 +3,7 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from dancerec.config.settings import Settings
 from dancerec.corpus.manifest import MISSING, NOT_DOWNLOADED, Manifest
 from dancerec.inference.predictions import Predictions
+from dancerec.inference.suggestions import Suggestion, Suspect
 from dancerec.inference.timeline import Segment
 from dancerec.storage.spreadsheet import to_csv
 
@@ -90,6 +91,16 @@ def groups_csv(manifest: Manifest, listed: Manifest) -> bytes:
     return to_csv(list(columns), zip(*columns.values(), strict=True))
 
 
+def to_label_csv(suggestions: Sequence[Suggestion]) -> bytes | None:
+    """A corpus, once its labels are filled in."""
+    rows = ((*one[:3], None, *one[3:]) for one in suggestions)
+    return to_csv(("path", "start", "end", "label", "guess", "why"), rows) if suggestions else None
+
+
+def suspects_csv(suspects: Iterable[Suspect]) -> bytes:
+    return to_csv(Suspect._fields, suspects)
+
+
 def segment_files(found: Iterable[tuple[str, Segment]]) -> NamedFiles:
     rows = [{"path": path, **segment.to_json()} for path, segment in found]
     return {
@@ -99,12 +110,13 @@ def segment_files(found: Iterable[tuple[str, Segment]]) -> NamedFiles:
 
 
 def record_files(
-    manifest: Manifest, settings: Settings, figures: dict[str, Any]
+    manifest: Manifest, settings: Settings, figures: dict[str, Any], store: str
 ) -> dict[str, bytes]:
     """What every job leaves."""
-    split_rule = {"splits": split_rule_of(manifest, settings)}
+    notes = {"splits": split_rule_of(manifest, settings), "store": store}
+    notes["settings"] = json.dumps(settings.recipe())
     return {
-        "manifest.parquet": _to_parquet(manifest.table.replace_schema_metadata(split_rule)),
+        "manifest.parquet": _to_parquet(manifest.table.replace_schema_metadata(notes)),
         "failures.csv": failures_csv(manifest),
         "config.yaml": settings.to_yaml().encode(),
         "metrics.json": to_json(figures),

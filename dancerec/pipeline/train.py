@@ -4,27 +4,37 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dancerec.config.settings import Settings
 from dancerec.corpus import related
 from dancerec.corpus.manifest import Manifest
 from dancerec.corpus.reader import Corpus
-from dancerec.corpus.splits import EarlierSplits, assign_splits, cross_validated_if_small
+from dancerec.corpus.splits import (
+    EarlierSplits,
+    assign_splits,
+    cross_validated_if_small,
+    untested_classes,
+    untested_remark,
+)
 from dancerec.evaluation.figures import score_test_clips, seen_before
 from dancerec.evaluation.report import render_report
-from dancerec.evaluation.report.data import report_data
-from dancerec.evaluation.report.thumbnail import thumbnail
+from dancerec.evaluation.report.data import advice_data, curves, fused_vectors, report_data
 from dancerec.features.base import Arrays
 from dancerec.features.store import StoredClips
-from dancerec.inference.model import Model
+from dancerec.inference.model import Model, digest_numbers
 from dancerec.inference.predictions import FusedTopK, Predictions, methods_of
-from dancerec.pipeline import results
+from dancerec.inference.suggestions import Advice, suggest, suspects
+from dancerec.pipeline import pilot, results
 from dancerec.pipeline.earlier_run import earlier_splits
 from dancerec.pipeline.job import (
     Job,
+    aside,
     open_out,
     read_manifest,
     require_usable,
@@ -33,8 +43,10 @@ from dancerec.pipeline.job import (
 from dancerec.pipeline.output_folder import OutputFolder
 from dancerec.streams import features_for, make_streams, stream_of, training_weights
 from dancerec.streams.base import RESULT
-from dancerec.training.fit import FittedStreams, Fitter
+from dancerec.streams.ensemble import Ensemble
+from dancerec.training.fit import FittedFusion, FittedStreams, Fitter
 from dancerec.training.folds import classes_of, training_sets
+from dancerec.training.recipe import with_batches_for
 from dancerec.utils.progress import Stopwatch
 
 log = logging.getLogger(__name__)
@@ -49,35 +61,57 @@ def train(
     store: str | None = None,
     settings: Settings,
     overwrite: bool = False,
+    sample: int | None = None,
 ) -> dict[str, Any]:
     """Returns what it writes to OUT/metrics.json."""
     clock = Stopwatch()
     listed, settings = read_labelled(corpus, settings)
     with open_out(out, corpus) as folder:
-        earlier = earlier_splits(folder, listed, settings, overwrite=overwrite)
+        earlier = {} if sample else earlier_splits(folder, listed, settings, overwrite=overwrite)
         settings, remarks = (
             (settings, []) if earlier else cross_validated_if_small(listed, settings)
         )
         with start_training(listed, settings, folder, store) as job:
+            clips = job.clips_of(listed)
+            job = replace(job, settings=with_batches_for(clips.is_labelled.sum(), settings))
+            if sample:
+                return _pilot(job, clips, sample, clock)
             with clock("extract"):
-                manifest, stored, caveats = extract_and_split(job, listed, earlier, remarks)
-            fitter = Fitter(settings, classes_of(manifest), folder.path("work/fits"), job.cluster)
+                manifest, stored, caveats = extract_and_split(job, clips, earlier, remarks)
+            fitter = Fitter(
+                job.settings, classes_of(manifest), folder.path("work/fits"), job.cluster
+            )
             with clock("train"):
                 fitted = fitter.fit_streams(training_sets(manifest, stored, settings))
             with clock("score"):
-                _score_folds(job, fitted[:-1], stored.of(manifest.where(manifest.folds >= 0).keys))
+                scored = fitter.score(fitted, stored)
             with clock("search"):
-                models, search = _fuse(fitter, fitted)
+                fusions = [
+                    fitter.fit_fusion(one, scored, is_final=one is fitted[-1]) for one in fitted
+                ]
+            models, untested = (
+                _models(fitter, fitted, fusions, manifest),
+                untested_classes(manifest, settings),
+            )
             with clock("score"):
-                manifest, predictions = _predict(job, models, manifest, stored)
-            scores = score_test_clips(models[-1], predictions)
+                manifest, predictions = _predict(job, models, manifest, scored, untested)
             with clock("report"):
-                shown = _report_data(job, models, predictions) | {"tried": search.pop("tried")}
-            figures = {"clips": results.counts(manifest), **scores, "search": search}
-            figures |= {"model": models[-1].fusion.method, "published": settings.published}
-            figures["caveats"] = caveats + seen_before(manifest, models[-1].settings)
+                advice = _advice(predictions, fusions[-1], untested)
+                shown = _report_data(job, models, predictions, scored, advice) | {
+                    "tried": fusions[-1].search.pop("tried")
+                }
+            model = models[-1]
+            figures = {"clips": results.counts(manifest), **score_test_clips(predictions)}
+            figures |= {"search": fusions[-1].search, "model": model.fusion.method}
+            figures |= {
+                "spare": model.ensemble.spare,
+                "untested": untested,
+                "published": settings.published,
+            }
+            figures["caveats"] = caveats + seen_before(manifest, model.settings)
+            figures["caveats"] += [f"{untested_remark(untested, settings)}."] if untested else []
             figures["seconds"] = clock.read()
-            folder.commit(_files(job, models[-1], listed, manifest, predictions, figures, shown))
+            folder.commit(_files(job, model, listed, manifest, predictions, figures, shown, advice))
     return figures
 
 
@@ -101,7 +135,7 @@ def extract_and_split(
     job: Job, manifest: Manifest, earlier: EarlierSplits, remarks: Sequence[str] = ()
 ) -> tuple[Manifest, StoredClips, list[str]]:
     """Splits come last, since only extraction finds the broken files. Also gives any caveats."""
-    manifest, stored, _ = job.extract(job.clips_of(manifest), features_for(job.settings))
+    manifest, stored, _ = job.extract(manifest, features_for(job.settings))
     require_usable(manifest, most=True, folder=job.folder)
     manifest, caveats = job.group(manifest)
     manifest, on_splits = assign_splits(manifest, job.settings, earlier)
@@ -117,49 +151,77 @@ def extract_and_split(
     return manifest, stored, caveats
 
 
-def _score_folds(job: Job, folds: Sequence[FittedStreams], clips: StoredClips) -> None:
-    """At one go for each fold, where its fusion and its test would each start workers."""
-    for number, fold in enumerate(folds, 1):
-        job.cluster.transform(f"Scoring for fold {number}", fold.ensemble, clips)
+def _pilot(job: Job, whole: Manifest, sample: int, clock: Stopwatch) -> dict[str, Any]:
+    prefix = aside(job.folder, "pilot")
+    job.folder.require_replaceable(f"{prefix}metrics.json")
+    manifest, stored, stats = job.extract(whole, features_for(job.settings), sample=sample)
+    labels = whole["label"][whole.is_labelled]
+    hours = pilot.project_training(job.settings, stored, len(labels), len(set(labels)), job.cluster)
+    training = {"hours": hours, "worker": "GPU" if job.cluster.capacity.uses_gpus else "node"}
+    figures = {"clips": results.counts(manifest), "pilot": job.project(whole, manifest, stats)}
+    return job.finish(
+        manifest, figures | {"training": training, "seconds": clock.read()}, {}, prefix
+    )
 
 
-def _fuse(fitter: Fitter, fitted: Sequence[FittedStreams]) -> tuple[list[Model], dict[str, Any]]:
-    """A model for each fold and then the one to save, with the summary of that one's search."""
+def _models(
+    fitter: Fitter,
+    fitted: Sequence[FittedStreams],
+    fusions: Sequence[FittedFusion],
+    manifest: Manifest,
+) -> list[Model]:
+    """One for each fold, and then the one to save."""
     models, typical = [], fitter.typical_clip(fitted[-1].train)
-    for one in fitted:
-        fusion, search = fitter.fit_fusion(one, is_final=one is fitted[-1])
-        streams = dict.fromkeys(map(stream_of, one.ensemble.streams))
-        settings = fitter.settings.changed({"streams": list(streams)})
-        models.append(Model(settings, fitter.classes, one.ensemble, fusion, *typical))
-    return models, search
+    is_learnt = manifest.is_labelled & np.isin(manifest["split"], ["train", "val"])
+    trained_on = np.unique(digest_numbers(manifest["digest"][is_learnt]))
+    for (_, own, _), (fusion, spare, *_) in zip(fitted, fusions, strict=True):
+        changes = {"streams": list(dict.fromkeys(map(stream_of, own.streams)))}
+        settings = fitter.settings.changed(
+            changes | {"vision.from_tracks": fitter.settings.vision_uses_tracks}
+        )
+        ensemble = Ensemble(own.streams, own.members, own.classes, spare)
+        models.append(Model(settings, fitter.classes, ensemble, fusion, *typical, trained_on))
+    return models
 
 
 def _predict(
-    job: Job, models: Sequence[Model], manifest: Manifest, stored: StoredClips
+    job: Job,
+    models: Sequence[Model],
+    manifest: Manifest,
+    scored: StoredClips,
+    untested: Sequence[str],
 ) -> tuple[Manifest, Predictions]:
-    """Each clip by its own fold's model or, if it has no fold, by the last."""
+    """Each clip by its own fold's model or, if it has no fold or is untested, by the last."""
+    is_untested = pc.is_in(manifest.table["label"], pa.array(untested, pa.string()))
+    manifest = manifest.with_columns(fold=pc.if_else(is_untested, None, manifest.table["fold"]))
     usable = manifest.usable
     found: dict[str, Arrays] = {}
     for fold in np.unique(usable.folds):
         top = FusedTopK(models[fold], methods_of(models[-1].settings.streams))
-        clips = stored.of(usable.where(usable.folds == fold).keys)
-        scores = job.cluster.transform("Scoring", models[fold].ensemble, clips)
-        found |= job.cluster.transform("Fusing", top, scores).load_by_key(RESULT)
+        clips = scored.of(usable.where(usable.folds == fold).keys)
+        found |= job.cluster.transform("Fusing", top, clips).load_by_key(RESULT)
     return job.predictions(manifest, found, top)
 
 
-def _report_data(job: Job, models: Sequence[Model], predictions: Predictions) -> dict[str, Any]:
-    def scores_of(model: Model, keys: Sequence[str]) -> list[Arrays | None]:
-        return StoredClips.find(keys, job.cluster.tables({}, model.ensemble)).load_all(RESULT)
+def _advice(predictions: Predictions, fusion: FittedFusion, untested: Sequence[str]) -> Advice:
+    clips = predictions.clips
+    learnt = clips.where(clips.is_labelled & np.isin(clips["split"], ["train", "val"]))
+    places = pc.index_in(learnt.table["key"], pa.array(fusion.keys)).fill_null(-1).to_numpy()
+    is_judged = (places >= 0) & ~np.isin(learnt["label"], np.array(untested, object))
+    held_out, classes = fusion.held_out[places[is_judged]], predictions.predictor.classes
+    to_label = suggest(predictions.where(~clips.is_labelled))
+    return Advice(to_label, suspects(learnt.where(is_judged), held_out, classes))
 
-    def thumbnails_of(clips: Manifest) -> list[Arrays | None]:
-        sources = {row.key: clips.source(row) for row in clips}
-        table = job.cluster.work.table("thumbnail", [1])
-        found, _ = job.cluster.probe("Drawing thumbnails", thumbnail, sources, table)
-        return [found.get(key) for key in clips.keys]
+
+def _report_data(
+    job: Job, models: Sequence[Model], predictions: Predictions, scored: StoredClips, advice: Advice
+) -> dict[str, Any]:
+    def vectors_of(test: Predictions) -> np.ndarray:
+        return fused_vectors(models, test.clips.folds, scored.of(test.clips.keys).load_all(RESULT))
 
     test = predictions.where(predictions.clips.is_tested)
-    return report_data(models, test, scores_of, thumbnails_of)
+    shown = report_data(test, vectors_of, job.thumbnails) | {"curves": curves(models[-1])}
+    return shown | advice_data(advice, predictions.clips, job.thumbnails)
 
 
 def _files(
@@ -170,14 +232,17 @@ def _files(
     predictions: Predictions,
     figures: dict[str, Any],
     shown: dict[str, Any],
+    advice: Advice,
 ) -> Iterator[tuple[str, bytes | None]]:
     shown |= {"related": related.summary(manifest)[:_SHOWN_GROUPS]}
     files = {
         "report.json": json.dumps(shown).encode(),
         "groups.csv": results.groups_csv(manifest, listed),
     }
-    files |= results.record_files(manifest, job.settings, figures)
+    files |= job.record_files(manifest, figures)
     page = render_report(job.folder.location.rpartition("/")[2], files, job.settings.families)
     yield from ((f"model/{name}", data) for name, data in model.files())
     yield from results.prediction_files(predictions).items()
+    yield "to-label.csv", results.to_label_csv(advice.to_label)
+    yield "suspects.csv", results.suspects_csv(advice.suspects)
     yield from ({"report.html": page} | files).items()  # metrics.json comes last

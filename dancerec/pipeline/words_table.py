@@ -24,7 +24,7 @@ def words_table(
     manifest, settings = read_labelled(corpus, settings.changed({"streams": "words"}))
     with open_out(out, corpus) as folder, start_training(manifest, settings, folder, store) as job:
         prefix = aside(folder, "words-table")
-        manifest, stored, _ = extract_and_split(job, manifest, {})
+        manifest, stored, _ = extract_and_split(job, job.clips_of(manifest), {})
         [(train, *_)], classes = training_sets(manifest, stored, settings), classes_of(manifest)
         test, rows = manifest.where(manifest.is_tested), []
         if not (len(test) and train.can_be_folded):

@@ -11,10 +11,13 @@ from typing import BinaryIO
 from dancerec.errors import UsageError
 from dancerec.storage import lease, local, s3
 from dancerec.storage.file import File
+from dancerec.utils.hashing import content_hash
 
 __all__ = ["File"]
 
 log = logging.getLogger(__name__)
+
+SMALL_BYTES = 256 << 20
 
 
 def is_s3(location: str) -> bool:
@@ -87,6 +90,21 @@ def open_binary(location: str) -> BinaryIO:
 
 def read_bytes(location: str) -> bytes:
     return _backend(location).read_bytes(location)
+
+
+def read_range(location: str, start: int, end: int) -> bytes:
+    """With one request."""
+    return _backend(location).read_range(location, start, end)
+
+
+def digest(file: File, data: bytes | None = None) -> str:
+    """The same for byte-identical files. `data` spares reading a small one again."""
+    if file.size <= SMALL_BYTES:
+        return content_hash(read_bytes(file.location) if data is None else data)
+    # Samples are enough to tell long videos apart.
+    starts = range(0, file.size, file.size // 16)
+    samples = (read_range(file.location, start, start + (1 << 20)) for start in starts)
+    return content_hash(b"".join([str(file.size).encode(), *samples]))
 
 
 def read_text(location: str) -> str:

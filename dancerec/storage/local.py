@@ -11,8 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from dancerec.errors import BusyError, MissingFile, StorageError
+from dancerec.errors import BusyError, MissingFile, StorageError, StorageOutage
 from dancerec.storage.file import File
+
+_OUTAGES = {errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EMFILE, errno.ENOMEM}
 
 
 @contextmanager
@@ -24,6 +26,7 @@ def _explained(action: str, location: str) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             reason = "the disk is full. Free some space and run the same command again"
         kind = MissingFile if error.errno == errno.ENOENT else StorageError
+        kind = StorageOutage if error.errno in _OUTAGES else kind
         raise kind(f"Cannot {action} {location}: {reason}.") from None
 
 
@@ -49,8 +52,11 @@ def _paths_below(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
     # Links are followed, since corpora are often put together from them, but not in circles.
     if (real := os.path.realpath(folder)) in ancestors:
         return
-    with _explained("list", folder):
-        entries = list(os.scandir(folder))
+    try:
+        with _explained("list", folder):
+            entries = list(os.scandir(folder))
+    except MissingFile:  # removed since its parent was listed
+        return
     if ancestors and not entries:
         yield f"{folder}/"
     for entry in entries:
@@ -82,6 +88,12 @@ def open_binary(path: str) -> BinaryIO:
 def read_bytes(path: str) -> bytes:
     with _explained("read", path):
         return Path(path).read_bytes()
+
+
+def read_range(path: str, start: int, end: int) -> bytes:
+    with _explained("read", path), open(path, "rb") as file:
+        file.seek(start)
+        return file.read(end - start)
 
 
 def write_bytes(path: str, data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -9,18 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, BinaryIO, TypeVar
 
-from dancerec.errors import MissingFile, StorageError
+from dancerec.errors import MissingFile, StorageError, StorageOutage
 from dancerec.storage.file import File
 
 PATIENCE_SECONDS = 45
 THREADS = 16
 _PASSING_CODES = {"SlowDown", "RequestTimeout", "Throttling"}
-_REASONS = {
-    "InvalidObjectState": "it is archived. Restore it, then run the same command again",
-    "NoSuchBucket": "there is no such bucket",
-    "NoSuchKey": "there is no such object",
-}
-
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
@@ -29,9 +24,26 @@ class Overtaken(StorageError):
     """A conditional write found that someone else had written first."""
 
 
+class _Refused(StorageOutage):
+    """For lack of credentials, or of rights."""
+
+
+_KINDS = {401: _Refused, 403: _Refused, 404: MissingFile, 409: Overtaken, 412: Overtaken}
+_FAULTS = {
+    "InvalidObjectState": (
+        StorageError,
+        "it is archived. Restore it, then run the same command again",
+    ),
+    "NoSuchBucket": (StorageOutage, "there is no such bucket"),
+    "NoSuchKey": (MissingFile, "there is no such object"),
+}
+_public_buckets: set[str] = set()  # those that were last read without credentials
+
+
 @cache
-def client() -> Any:
+def client(*, signed: bool = True) -> Any:
     import boto3
+    from botocore import UNSIGNED
     from botocore.config import Config
 
     config = Config(
@@ -39,12 +51,37 @@ def client() -> Any:
         connect_timeout=10,
         read_timeout=30,
         max_pool_connections=2 * THREADS,
+        signature_version=None if signed else UNSIGNED,
     )
-    return boto3.Session().client("s3", config=config)
+    made = boto3.Session().client("s3", config=config)
+    if signed and os.environ.get("AWS_REQUEST_PAYER") == "requester":
+        made.meta.events.register("before-sign.s3", _agree_to_pay)
+    return made
 
 
-def _patiently(action: str, url: str, request: Callable[..., T]) -> T:
-    """Calls `request(Bucket=, Key=)` through a passing fault.
+def _agree_to_pay(request: Any, **_: Any) -> None:
+    request.headers["x-amz-request-payer"] = "requester"
+
+
+def _request(action: str, url: str, request: Callable[..., T]) -> T:
+    """Calls `request(client, Bucket=, Key=)`. What is refused to us may be open to everyone."""
+    bucket = url.split("/")[2]
+    if action not in ("read", "list"):
+        return _patiently(action, url, request, signed=True)
+    refusals = {}
+    for signed in (False, True) if bucket in _public_buckets else (True, False):
+        try:
+            answer = _patiently(action, url, request, signed=signed)
+        except _Refused as error:
+            refusals[signed] = error
+        else:
+            (_public_buckets.discard if signed else _public_buckets.add)(bucket)
+            return answer
+    raise refusals[True]
+
+
+def _patiently(action: str, url: str, request: Callable[..., T], *, signed: bool) -> T:
+    """Outlasts a passing fault.
 
     boto3's own retries do not cover a body that breaks off, and they run out in the outage of
     benchmarks/cluster_drill.py.
@@ -55,28 +92,34 @@ def _patiently(action: str, url: str, request: Callable[..., T]) -> T:
     deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.25
     while True:
         try:
-            return request(Bucket=bucket, Key=key)
+            return request(client(signed=signed), Bucket=bucket, Key=key)
         except exceptions.ClientError as error:
             # Only the code is passed on: a server's message may quote the request's credentials.
             code = error.response["Error"].get("Code", "")
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            reason = _REASONS.get(code, f"S3 answered {code}")
-            if status in (401, 403) and code not in _REASONS:
+            kind, reason = _FAULTS.get(code) or (_KINDS.get(status), f"S3 answered {code}")
+            if kind is _Refused:
+                client.cache_clear()  # so that new credentials are looked for
                 reason += ". Check the AWS credentials and the bucket's policy"
             if status < 500 and status != 429 and code not in _PASSING_CODES:
-                kind = MissingFile if code in ("404", "NoSuchKey") else StorageError
-                kind = Overtaken if status in (409, 412) else kind
-                raise kind(f"Cannot {action} {url}: {reason}.") from None
+                raise (kind or StorageOutage)(f"Cannot {action} {url}: {reason}.") from None
         except (
             exceptions.ConnectionError,
             exceptions.HTTPClientError,
             exceptions.IncompleteReadError,
         ):
             reason = "S3 does not answer"
+        except (exceptions.NoCredentialsError, exceptions.CredentialRetrievalError):
+            client.cache_clear()  # a metadata service that was slow may answer now
+            reason = "this machine has no AWS credentials"
+            if pause > 0.5:
+                raise _Refused(f"Cannot {action} {url}: {reason}.") from None
         except exceptions.BotoCoreError as error:
-            raise StorageError(f"Cannot {action} {url}: {error}.") from None
+            raise StorageOutage(f"Cannot {action} {url}: {error}.") from None
         if time.monotonic() > deadline:
-            raise StorageError(f"Cannot {action} {url}: {reason} (tried for {PATIENCE_SECONDS} s).")
+            raise StorageOutage(
+                f"Cannot {action} {url}: {reason} (tried for {PATIENCE_SECONDS} s)."
+            )
         if pause == 2:
             log.warning("%s; still trying to %s %s", reason, action, url)
         time.sleep(min(pause, 4))
@@ -89,18 +132,18 @@ def _file(url: str, size: int, etag: str) -> File:
 
 def _head(url: str) -> Iterator[File]:
     try:
-        head = _patiently("read", url, lambda **at: client().head_object(**at))
+        head = _request("read", url, lambda s3, **at: s3.head_object(**at))
     except MissingFile:
         return
     yield _file(url, head["ContentLength"], head["ETag"])
 
 
 def _list(prefix: str, **options: str) -> Iterator[File]:
-    def page(Bucket: str, Key: str) -> Any:
-        return client().list_objects_v2(Bucket=Bucket, Prefix=Key, **options)
+    def page(s3: Any, Bucket: str, Key: str) -> Any:
+        return s3.list_objects_v2(Bucket=Bucket, Prefix=Key, **options)
 
     while True:
-        listing = _patiently("list", prefix, page)
+        listing = _request("list", prefix, page)
         for entry in listing.get("Contents", []):
             if not entry["Key"].endswith("/"):
                 yield _file(f"s3://{listing['Name']}/{entry['Key']}", entry["Size"], entry["ETag"])
@@ -134,12 +177,16 @@ def files_starting_with(prefix: str, suffixes: tuple[str, ...]) -> Iterable[File
 
 
 def modified_at(url: str) -> float:
-    head = _patiently("read", url, lambda **at: client().head_object(**at))
+    head = _request("read", url, lambda s3, **at: s3.head_object(**at))
     return head["LastModified"].timestamp()
 
 
 def read_bytes(url: str, **options: str) -> bytes:
-    return _patiently("read", url, lambda **at: client().get_object(**at, **options)["Body"].read())
+    return _request("read", url, lambda s3, **at: s3.get_object(**at, **options)["Body"].read())
+
+
+def read_range(url: str, start: int, end: int) -> bytes:
+    return read_bytes(url, Range=f"bytes={start}-{end - 1}")
 
 
 class _RangeReader(io.RawIOBase):
@@ -163,7 +210,7 @@ class _RangeReader(io.RawIOBase):
         end = min(self._position + len(buffer), self._file.size)
         if end <= self._position:
             return 0
-        data = read_bytes(self._file.location, Range=f"bytes={self._position}-{end - 1}")
+        data = read_range(self._file.location, self._position, end)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -172,27 +219,22 @@ class _RangeReader(io.RawIOBase):
 def open_binary(url: str) -> BinaryIO:
     file = next(_head(url), None)
     if file is None:
-        raise StorageError(f"Cannot read {url}: {_REASONS['NoSuchKey']}.")
-    # Feature shards are read a row at a time, long videos from end to end.
+        raise MissingFile(f"Cannot read {url}: there is no such object.")
+    # Of a shard only the footer is read, and long videos from end to end.
     read_ahead = min(max(file.size // 256, 1 << 16), 8 << 20)
     return io.BufferedReader(_RangeReader(file), read_ahead)
 
 
 def write_bytes(url: str, data: bytes, **conditions: str) -> None:
-    _patiently("write", url, lambda **at: client().put_object(**at, Body=data, **conditions))
+    _request("write", url, lambda s3, **at: s3.put_object(**at, Body=data, **conditions))
 
 
 def move(source: str, target: str) -> None:
     copied = source.removeprefix("s3://")
-    _patiently("write", target, lambda **at: client().copy_object(**at, CopySource=copied))
+    _request("write", target, lambda s3, **at: s3.copy_object(**at, CopySource=copied))
     remove(source)
 
 
 def remove(url: str) -> None:
     for file in [*_head(url), *walk(url)]:
-        _patiently("remove", file.location, lambda **at: client().delete_object(**at))
-
-
-def region(url: str) -> str:
-    head = _patiently("find", url, lambda Bucket, Key: client().head_bucket(Bucket=Bucket))
-    return head["BucketRegion"]
+        _request("remove", file.location, lambda s3, **at: s3.delete_object(**at))

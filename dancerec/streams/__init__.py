@@ -23,7 +23,7 @@ from dancerec.streams.vision import Vision
 from dancerec.streams.words import Words
 from dancerec.streams.xclip import XClip
 
-_RESERVED = ("average", "weighted", "svm", "model", "result", "doubt", ACTIVITY)
+_RESERVED = ("average", "weighted", "svm", "model", "result", "doubt", "sketch", ACTIVITY)
 STREAMS: dict[str, type[Stream]] = {
     "vision": Vision,
     "audio": Audio,
@@ -60,8 +60,11 @@ def _installed(name: str, others: Iterable[str]) -> type[Stream]:
 
 
 def features_for(settings: Settings) -> dict[str, Feature]:
-    """What the chosen streams read and, if any of them looks, whether anything moves."""
-    streams = make_streams(settings).values()
+    return features_of(make_streams(settings).values())
+
+
+def features_of(streams: Iterable[Stream]) -> dict[str, Feature]:
+    """What they read and, if any of them looks, whether anything moves."""
     features = {name: one for stream in streams for name, one in stream.features().items()}
     return features | (
         {} if all(one.hears for one in features.values()) else {ACTIVITY: Activity()}

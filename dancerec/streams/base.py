@@ -1,7 +1,7 @@
 """What every stream is, and what it may ask of the cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -14,6 +14,7 @@ from dancerec.features import make_features
 from dancerec.features.base import Arrays, ClipFeatures, Feature
 from dancerec.features.store import StoredClips
 from dancerec.features.weights import Weights
+from dancerec.media.source import Contents
 from dancerec.utils.hashing import fingerprint
 
 RESULT = "result"  # what a `ClipTransform` gives is stored like a feature of this name
@@ -23,6 +24,7 @@ class Scores(NamedTuple):
     logits: np.ndarray  # (clips, classes)
     # (clips,) how much further from the training clips than is usual: see `novelty_of`.
     novelty: np.ndarray | float = np.nan
+    sketches: np.ndarray | None = None  # (clips, 128) alike for clips that it finds alike
 
 
 Scorer = Callable[[Sequence[ClipFeatures]], Scores]
@@ -69,14 +71,24 @@ class Examples:
         return self.where(np.zeros(len(self), bool))
 
     def usable_by(self, stream: "Stream") -> "Examples":
-        return self.where(self.stored.has_input(stream.reads), stream.reads)
+        return self.where(self.stored.has_input(stream.reads), [*stream.reads, *stream.also_reads])
 
 
 class ClipTransform(ABC):
     """Turns clips' features into a small result each. Cheap to pickle until it is first called."""
 
     identity: str  # changes whenever the results would, since they are kept under it
-    is_light = False  # it takes milliseconds per clip, and needs no GPU
+    is_light = False  # it needs no GPU
+    few_clips = 0  # so few that the driver does them in less time than it takes to share them out
+    clips_per_batch = 8  # on a GPU
+
+    def needs(self, contents: Contents, features: Collection[str]) -> Collection[str]:
+        """Those of the features that make a difference for such a clip."""
+        return features
+
+    def prepare(self, clip: ClipFeatures) -> ClipFeatures:
+        """With whatever a CPU can do ahead, so that a GPU need not wait for it."""
+        return clip
 
     def use(self, device: str) -> None:  # noqa: B027 (most need none)
         """Called before any clip."""
@@ -96,6 +108,9 @@ class Executor(Protocol):
     def transform(self, title: str, transform: ClipTransform, clips: StoredClips) -> StoredClips:
         """Where `transform`'s result for each clip is, as the feature `RESULT`."""
 
+    def call(self, work: Callable[[str], Any]) -> Any:
+        """`work(device)` on a worker, for what would be too much for the driver."""
+
 
 @dataclass(frozen=True)
 class FitRequest:
@@ -103,6 +118,7 @@ class FitRequest:
     train: Examples
     classes: int
     executor: Executor
+    whole: Examples | None = None  # if `train` is only a sample of it
 
     def results(self, transform: ClipTransform, clips: StoredClips) -> list[Arrays]:
         stored = self.executor.transform(self.title, transform, clips)
@@ -116,9 +132,11 @@ class Stream(ABC):
     """
 
     reads: tuple[str, ...]  # the names of its `features`
+    also_reads: tuple[str, ...] = ()  # features that a clip may lack
     weights: tuple[Weights, ...] = ()  # what fitting starts from
     version = 1  # raised when the same settings come to give another fit
     is_light = False  # scoring a clip takes milliseconds
+    scoring_cost = 1.0  # core-seconds for a new clip, with its features, roughly
     Options: ClassVar[type[Section]] = Section  # what `stream_options` may hold for it
 
     def __init__(self, settings: Settings, name: str = "") -> None:
@@ -130,21 +148,36 @@ class Stream(ABC):
         return {self.name: self}
 
     def features(self) -> dict[str, Feature]:
-        return make_features(self.reads, self.settings)
+        return make_features([*self.reads, *self.also_reads], self.settings)
+
+    @property
+    def hears(self) -> bool:
+        return all(feature.hears for feature in self.features().values())
 
     @property
     def recipe(self) -> list[object]:
         """The settings that a fit depends on, as JSON values."""
         return [self.version, self.settings.seed, *filter(None, [self.options.recipe()])]
 
+    def inputs(self, clip: ClipFeatures) -> Arrays:
+        """What its scorers start from. All its ensemble members share them."""
+        return {}
+
+    def prepared(self, clip: ClipFeatures) -> Arrays:
+        return clip.get(self.inputs_name) or self.inputs(clip)
+
+    @property
+    def inputs_name(self) -> str:
+        return f"{self.name}/inputs"
+
     @abstractmethod
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer: ...
 
 
 class ClassifierStream(Stream):
-    """One that is cheap enough to be fitted on the driver, and to cross-validate itself."""
+    """One that is cheap enough to cross-validate itself."""
 
-    max_clips = 50_000  # a larger training set is sampled
+    max_clips = 50_000  # it gets a sample of a larger training set, beside the whole
 
     @abstractmethod
     def fit(self, request: FitRequest) -> Arrays:

@@ -31,7 +31,6 @@ _MIRROR, _FLAT = np.array([[-1, 1, 1], [1, 1, 0]], np.float32)
 
 class Movement(VectorStream):
     reads = ("tracks",)
-    max_clips = 20_000
 
     def describe(self, clip: ClipFeatures) -> list[np.ndarray]:
         """Each aspect as a camera sees it, and then in three dimensions."""

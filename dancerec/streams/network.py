@@ -1,32 +1,34 @@
 """Streams that are networks. A clip's scores are the mean over its views, such as chunks."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import nn
-from torch.utils.data import default_collate
 
 from dancerec.config.settings import TrainingSettings
-from dancerec.features.base import Arrays, ClipFeatures
+from dancerec.features.base import Arrays, ClipFeatures, join
 from dancerec.streams.base import Scorer, Scores, Stream
-from dancerec.utils import hardware, speedups
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Inputs = tuple[np.ndarray, ...]
 
-_SCORING_BATCH = 16
+MOST_LANES = 64  # that a batch is divided into, and so the most workers that can share one
 
 
 class NetworkStream(Stream):
+    core_seconds = 0.01  # to learn from one example, roughly. Workers are shared out by it
+
     @property
     @abstractmethod
     def training(self) -> TrainingSettings: ...
 
     @abstractmethod
-    def build(self, classes: int) -> nn.Module:
+    def build(self, classes: int) -> "nn.Module":
         """The network, with no pretrained weights in it."""
 
     @abstractmethod
@@ -44,32 +46,39 @@ class NetworkStream(Stream):
     def recipe(self) -> list[object]:
         return [*super().recipe, self.training.recipe()]
 
+    def steps_per_epoch(self, clips: int) -> int:
+        settings = self.training
+        # A small corpus goes round more than once per epoch, or it would barely move the weights.
+        return math.ceil(max(clips / settings.batch_size, settings.min_steps / settings.epochs))
+
+    def inputs(self, clip: ClipFeatures, *, every: int = 1) -> Arrays:
+        """Each of the network's inputs, with a row for `every`-th view."""
+        count = self.views(clip)
+        examples = [self.example(clip, n, None) for n in range(count // 2 % every, count, every)]
+        return {str(n): np.stack(views) for n, views in enumerate(zip(*examples, strict=True))}
+
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
+        import torch
+
+        from dancerec.networks import speedups
+
         with torch.device("meta"):  # spares drawing weights that would be overwritten
             network = self.build(classes)
         tensors = {name: torch.tensor(state[name]) for name in network.state_dict()}
         network.load_state_dict(tensors, assign=True)
         speedups.cast_once(speedups.ready_for_inference(network.float(), device), device)
-        return lambda clips: Scores(self.score(network, device, clips))
+        return lambda clips: Scores(self.score(network, device, map(self.prepared, clips)))
 
-    @torch.inference_mode()
-    def score(
-        self, network: nn.Module, device: str, clips: Iterable[ClipFeatures], *, every: int = 1
-    ) -> np.ndarray:
-        """(clips, classes) logits, each the mean over `every`-th view."""
-        counts: list[int] = []
+    def score(self, network: "nn.Module", device: str, clips: Iterable[Arrays]) -> np.ndarray:
+        """(clips, classes) logits, from their `inputs`."""
+        from dancerec.networks.speedups import in_batches
 
-        def examples() -> Iterator[Inputs]:
-            for clip in clips:
-                count = self.views(clip)
-                views = range(count // 2 % every, count, every)
-                counts.append(len(views))
-                yield from (self.example(clip, view, None) for view in views)
-
-        outputs, remaining = [], examples()
-        while batch := list(islice(remaining, _SCORING_BATCH)):
-            with hardware.mixed_precision(device):
-                outputs.append(
-                    network(*(part.to(device) for part in default_collate(batch))).float().cpu()
-                )
-        return torch.stack([views.mean(0) for views in torch.cat(outputs).split(counts)]).numpy()
+        size, means, waiting = 8 if device == "cpu" else 64, [], []
+        for clip in chain(clips, [None]):
+            waiting += [clip] if clip else []
+            ends = np.cumsum([len(one["0"]) for one in waiting])
+            if waiting and (clip is None or ends[-1] >= size):
+                [logits] = in_batches(network, device, size, *join(waiting).values())
+                means += [views.mean(axis=0) for views in np.split(logits, ends[:-1])]
+                waiting = []
+        return np.stack(means)

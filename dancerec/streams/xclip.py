@@ -1,8 +1,8 @@
 """Frozen X-CLIP embeddings under a kernel ridge classifier."""
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
+from dancerec.classifiers.distances import unit_rows
 from dancerec.features.base import Arrays, ClipFeatures
 from dancerec.streams.vector import VectorStream
 
@@ -14,7 +14,7 @@ class XClip(VectorStream):
         """How the frames differ from each other says what is done, whatever is worn."""
         assert clip["embedding"]
         videos, frames = (
-            normalize(np.vstack(list(clip["embedding"][name])).astype(float))
+            unit_rows(np.vstack(list(clip["embedding"][name])).astype(float))
             for name in ("videos", "frames")
         )
         return np.concatenate([videos.mean(axis=0), frames.mean(axis=0), frames.std(axis=0)])

@@ -13,9 +13,18 @@ from torch import nn
 from dancerec import storage
 from dancerec.errors import DancerecError, MissingFile
 from dancerec.features.base import Arrays
+from dancerec.training.curves import History
 
-History = list[tuple[float, ...]]  # for each epoch: training loss, validation loss and accuracy
 Tensors = dict[str, torch.Tensor]
+
+
+@dataclass
+class Position:
+    """How far training has come."""
+
+    history: History  # of the finished epochs
+    steps: int = 0  # into the next one
+    loss: float = 0  # the first worker's, summed over those steps
 
 
 @dataclass(frozen=True)
@@ -36,13 +45,13 @@ class Checkpoints:
         return {name: tensor.numpy() for name, tensor in (best | self._read("history")).items()}
 
     def save(
-        self, network: nn.Module, optimizer: torch.optim.Optimizer, history: History, best: Tensors
+        self, network: nn.Module, optimizer: torch.optim.Optimizer, at: Position, best: Tensors
     ) -> None:
-        curves = {"history": torch.tensor(history)}
+        curves = {"history": torch.tensor(at.history)}
         if best:
             self._write("best", best)
         self._write("history", curves)
-        if len(history) == self.epochs:
+        if len(at.history) == self.epochs:
             storage.remove(self._location("checkpoint"))
             return
         moments = {
@@ -50,13 +59,15 @@ class Checkpoints:
             for number, state in optimizer.state_dict()["state"].items()
             for name, value in state.items()
         }
-        self._write("checkpoint", network.state_dict() | moments | curves)
+        epoch = {"epoch": torch.tensor([at.steps, at.loss], dtype=torch.float64)}
+        self._write("checkpoint", network.state_dict() | moments | curves | epoch)
 
-    def restore(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> History:
+    def restore(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Position:
         if not (saved := self._read("checkpoint")):
-            return []
+            return Position([])
         network.load_state_dict({key: saved.pop(key) for key in network.state_dict()})
         history = [tuple(row) for row in saved.pop("history").tolist()]
+        steps, loss = saved.pop("epoch", torch.zeros(2)).tolist()
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         for key, value in saved.items():
             _, number, name = key.split("/")
@@ -64,7 +75,7 @@ class Checkpoints:
             # Fused optimisers need each moment laid out in memory as its parameter is.
             room = torch.empty_like(parameter) if value.ndim else value.to(parameter.device)
             optimizer.state[parameter][name] = room.copy_(value)
-        return history
+        return Position(history, int(steps), loss)
 
     def _location(self, name: str) -> str:
         return storage.join(self.folder, f"{name}.safetensors")

@@ -2,11 +2,12 @@
 
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import safetensors.numpy
@@ -18,16 +19,20 @@ from dancerec.corpus.folds import Fold, folds_of, stratified_sample
 from dancerec.errors import DamagedFile, DancerecError, MissingFile
 from dancerec.features.activity import is_still
 from dancerec.features.base import Arrays, time_span
+from dancerec.features.store import StoredClips
 from dancerec.fusion import Fusion, fit_fusion
 from dancerec.fusion.search import Search
+from dancerec.fusion.spare import find_spare
 from dancerec.storage.hashed import hashed_name, read_arrays, read_verified
 from dancerec.streams import make_streams, stream_of
 from dancerec.streams.base import RESULT, ClassifierStream, Examples, Executor, FitRequest, Stream
-from dancerec.streams.ensemble import Ensemble
+from dancerec.streams.ensemble import Ensemble, Spare
 from dancerec.streams.network import NetworkStream
 from dancerec.training.folds import TrainingSet
-from dancerec.training.trainer import Trainer, WorkerGroup, run_in_turn
 from dancerec.utils.hashing import content_hash, fingerprint
+
+if TYPE_CHECKING:
+    from dancerec.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +41,8 @@ _FEW_SCORES = 10_000
 
 
 class TrainingExecutor(Executor, Protocol):
-    def train(
-        self, title: str, loop: Callable[[WorkerGroup], object], *, steps: int, batch: int
-    ) -> None:
-        """Runs `loop` on each training worker, again from its top if a worker dies."""
+    def train(self, title: str, trainers: Sequence["Trainer"]) -> None:
+        """Runs them side by side, as far as the cluster allows."""
 
 
 class MemberSplits(NamedTuple):
@@ -62,6 +65,16 @@ class FittedStreams(NamedTuple):
     out_of_fold: dict[str, OutOfFoldIndex]
 
 
+class FittedFusion(NamedTuple):
+    fusion: Fusion
+    spare: Spare
+    search: dict[str, Any]  # a summary
+    keys: list[str]  # of the training clips that it has learnt from
+    held_out: (
+        np.ndarray
+    )  # (clips, classes) their probabilities, from streams that had not seen them
+
+
 @dataclass(frozen=True)
 class Fitter:
     settings: Settings
@@ -78,21 +91,23 @@ class Fitter:
         streams = make_streams(self.settings)
         members: list[dict[str, list[str]]] = [{} for _ in sets]
         out_of_fold: list[dict[str, OutOfFoldIndex]] = [{} for _ in sets]
-        skipped: list[str] = []
-        for name, stream in streams.items():
-            splits = {
-                number: self._member_splits(stream, one)
-                for number, one in enumerate(sets)
-                if one.train.usable_by(stream).can_be_folded
-            }
-            if len(splits) < len(sets):
-                skipped.append(stream_of(name))
-            wanted = [one for own in splits.values() for one in own.sets]
-            fits = iter(self._fit(stream, wanted) if wanted else ())
-            for number, own in splits.items():
-                files = list(islice(fits, len(own.sets)))
-                members[number][name] = [member for member, *_ in files]
-                out_of_fold[number][name] = OutOfFoldIndex(own.out_of_fold, *files[0][1:])
+        splits = {
+            (name, number): self._member_splits(stream, one)
+            for name, stream in streams.items()
+            for number, one in enumerate(sets)
+            if one.train.usable_by(stream).can_be_folded
+        }
+        fits = iter(
+            self._fit(
+                [(streams[name], one) for (name, _), own in splits.items() for one in own.sets]
+            )
+        )
+        for (name, number), own in splits.items():
+            files = list(islice(fits, len(own.sets)))
+            members[number][name] = [member for member, *_ in files]
+            out_of_fold[number][name] = OutOfFoldIndex(own.out_of_fold, *files[0][1:])
+
+        skipped = [stream_of(name) for name in streams if not all(name in own for own in members)]
         if names := ", ".join(dict.fromkeys(skipped)):
             log.info("Skipping %s: too few training clips have their input", names)
         if not all(members):
@@ -100,10 +115,22 @@ class Fitter:
         ensembles = (Ensemble({n: streams[n] for n in m}, m, len(self.classes)) for m in members)
         return list(map(FittedStreams, (one.train for one in sets), ensembles, out_of_fold))
 
+    def score(self, fitted: Sequence[FittedStreams], clips: StoredClips) -> StoredClips:
+        """By the members of all the ensembles at once, since folds share many and much."""
+        streams, members = {}, defaultdict(dict)  # type: ignore[var-annotated]
+        for _, ensemble, _ in fitted:
+            streams |= ensemble.streams
+            for name, files in ensemble.members.items():
+                members[name] |= dict.fromkeys(files)
+        union = Ensemble(
+            streams, {name: list(own) for name, own in members.items()}, len(self.classes)
+        )
+        return self.executor.transform("Scoring", union, clips)
+
     def fit_fusion(
-        self, fitted: FittedStreams, *, is_final: bool = True
-    ) -> tuple[Fusion, dict[str, Any]]:
-        """The fusion of the streams' out-of-fold scores, and a summary of its search."""
+        self, fitted: FittedStreams, scored: StoredClips, *, is_final: bool = True
+    ) -> FittedFusion:
+        """From the streams' out-of-fold scores. `scored` is what `score` gave."""
         train, ensemble, out_of_fold = fitted
         settings, streams = self.settings, ensemble.streams.values()
         # A kernel SVM costs the square of its clips.
@@ -112,8 +139,7 @@ class Fitter:
         train, clips = train.where(chosen), np.arange(chosen.sum())
         results: Sequence[Arrays | None] = []
         if any(file is None for _, file in out_of_fold.values()):
-            scored = self.executor.transform("Scoring training clips", ensemble, train.stored)
-            results = scored.load_all(RESULT)
+            results = scored.of(train.stored.keys).load_all(RESULT)
 
         def held_out(name: str) -> np.ndarray:
             positions, file = out_of_fold[name]
@@ -130,7 +156,13 @@ class Fitter:
         )
         if not is_final and scores.size < _FEW_SCORES:  # done before workers would have started
             search = _search_here
-        return fit_fusion(scores, train.labels, folds, settings, search)
+        fusion, summary = fit_fusion(scores, train.labels, folds, settings, search)
+        spare: Spare = {}
+        if settings.fusion.skip_spare and fusion.method == "weighted":
+            spare = find_spare(fusion.weighted, scores, train.labels, ensemble.streams)
+        return FittedFusion(
+            fusion, spare, summary, train.stored.keys, fusion.weighted.probabilities(scores)
+        )
 
     def typical_clip(self, train: Examples) -> tuple[float, bool]:
         """How long the shorter training clips are, as far as their features show; and whether
@@ -138,7 +170,7 @@ class Fitter:
         """
         some = train.where(stratified_sample(train.labels, _TIMED_CLIPS, self.settings.seed)).stored
         lengths, stills = [], []
-        for clip in map(some.load, range(len(some))):
+        for clip in some:
             lengths.append(np.ptp(time_span(clip)))
             stills.append(is_still(clip))
         return round(float(np.percentile(lengths, 5)), 1), bool(np.mean(stills) > 0.1)
@@ -147,12 +179,13 @@ class Fitter:
         usable, seed = whole.train.stored.has_input(stream.reads), self.settings.seed
         if isinstance(stream, ClassifierStream):  # fitted once, since it cross-validates itself
             most = max(stream.max_clips, self.settings.search.max_clips)
-            clips = whole.with_spare or whole.train
+            clips = whole.with_val or whole.train
             chosen = stratified_sample(clips.labels, most, seed)
             chosen &= clips.stored.has_input(stream.reads)
-            train = clips.where(chosen, stream.reads)
+            train = clips.where(chosen).usable_by(stream)
             rows = np.where(chosen, chosen.cumsum() - 1, -1)[: len(usable)]
-            return MemberSplits([TrainingSet(train, train.none())], rows)
+            beyond = clips.usable_by(stream) if len(clips) > most else None
+            return MemberSplits([TrainingSet(train, train.none(), whole=beyond)], rows)
         # A network is trained a few times, each without one share of the clips.
         train, val = whole.train.usable_by(stream), whole.val.usable_by(stream)
         folds = [] if whole.blind_member is None else folds_of(whole.blind_member[usable])
@@ -164,32 +197,37 @@ class Fitter:
         members[usable] = np.argmax([fold.held for fold in folds], axis=0)
         return MemberSplits([TrainingSet(train.where(fold.learn), val) for fold in folds], members)
 
-    def _fit(self, stream: Stream, sets: Sequence[TrainingSet]) -> list[list[str]]:
-        """For each set, the file of the fitted stream, and then any of held-out scores."""
-        identities = (
-            fingerprint(stream.name, stream.recipe, self.classes, train.identity, val.identity)
-            for train, val, *_ in sets
-        )
-        places = [storage.join(self.folder, identity) for identity in identities]
-        title, kept = f"Training {stream.name}", {place: self._kept(place) for place in set(places)}
-        due = {place: one for place, one in zip(places, sets, strict=True) if not kept[place]}
-        if not due:
-            log.info("%s: already done", title)
-        for place, state in zip(due, self._states(title, stream, due), strict=True):
-            kept[place] = self._keep(place, stream.name, state)
+    def _fit(self, wanted: Sequence[tuple[Stream, TrainingSet]]) -> list[list[str]]:
+        """For each, the file of the fitted stream, and then any of held-out scores."""
+        places = []
+        for stream, one in wanted:
+            clips = (own.identity for own in (one.train, one.val, *filter(None, [one.whole])))
+            identity = fingerprint(stream.name, stream.recipe, self.classes, *clips)
+            places.append(storage.join(self.folder, identity))
+        kept = {place: self._kept(place) for place in set(places)}
+        due = {place: one for place, one in zip(places, wanted, strict=True) if not kept[place]}
+        for name in dict.fromkeys(stream.name for stream, _ in wanted):
+            if all(stream.name != name for stream, _ in due.values()):
+                log.info("Training %s: already done", name)
+        for place, state in self._states(due):
+            kept[place] = self._keep(place, due[place][0].name, state)
         return [kept[place] for place in places]
 
-    def _states(self, title: str, stream: Stream, due: dict[str, TrainingSet]) -> Iterator[Arrays]:
-        classes = len(self.classes)
-        if isinstance(stream, ClassifierStream):
-            for one in due.values():
-                yield stream.fit(FitRequest(title, one.train, classes, self.executor))
-        elif isinstance(stream, NetworkStream) and due:
-            # The same workers train them all, since starting costs as much as a small training.
-            trainers = [Trainer(stream, s.train, s.val, classes, at) for at, s in due.items()]
-            steps, batch = sum(one.steps for one in trainers), stream.training.batch_size
-            self.executor.train(title, partial(run_in_turn, trainers), steps=steps, batch=batch)
-            yield from (trainer.checkpoints.result() for trainer in trainers)
+    def _states(self, due: dict[str, tuple[Stream, TrainingSet]]) -> Iterator[tuple[str, Arrays]]:
+        classes, trainers = len(self.classes), []
+        for place, (stream, one) in due.items():
+            if isinstance(stream, ClassifierStream):
+                request = FitRequest(
+                    f"Training {stream.name}", one.train, classes, self.executor, one.whole
+                )
+                yield place, stream.fit(request)
+            elif isinstance(stream, NetworkStream):
+                from dancerec.training.trainer import Trainer
+
+                trainers.append(Trainer(stream, one.train, one.val, classes, place))
+        if names := " and ".join(dict.fromkeys(one.stream.name for one in trainers)):
+            self.executor.train(f"Training {names}", trainers)
+            yield from ((trainer.folder, trainer.checkpoints.result()) for trainer in trainers)
 
     def _keep(self, place: str, name: str, state: Arrays) -> list[str]:
         held_out = [{HELD_OUT: state.pop(HELD_OUT)}] if HELD_OUT in state else []

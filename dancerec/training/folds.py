@@ -1,5 +1,6 @@
 """Which clips each model learns from, and which of them each ensemble member is kept from."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ class TrainingSet(NamedTuple):
     title: str = ""  # which of several it is
     blind_member: np.ndarray | None = None  # (clips,) the member that had best not see each clip
     # `train` and then `val`, if that was only set aside for the networks to choose an epoch on.
-    with_spare: Examples | None = None
+    with_val: Examples | None = None
+    whole: Examples | None = None  # if `train` is a sample of it
 
 
 def classes_of(manifest: Manifest) -> list[str]:
@@ -38,11 +40,13 @@ def training_sets(manifest: Manifest, stored: StoredClips, settings: Settings) -
     known = known.take(known.order_by_path())
     train, val = (known.where(known["split"] == split) for split in ("train", "val"))
     examples = _examples(train, stored, classes)
+    if not manifest.is_held_out.any():  # too few groups to test on, and perhaps to make folds of
+        return [TrainingSet(replace(examples, groups=np.arange(len(examples))), examples.none())]
     if not settings.cross_validate:
         both = known.take(np.concatenate([np.flatnonzero(known["split"] == s) for s in SPLITS[:2]]))
         is_listed = {"val", "test"} <= set(manifest.listed_splits)
-        with_spare = None if is_listed else _examples(both, stored, classes)
-        return [TrainingSet(examples, _examples(val, stored, classes), with_spare=with_spare)]
+        with_val = None if is_listed else _examples(both, stored, classes)
+        return [TrainingSet(examples, _examples(val, stored, classes), with_val=with_val)]
     return cross_validation(examples, train.folds, settings.fusion.members)
 
 

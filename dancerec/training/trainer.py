@@ -3,8 +3,11 @@
 import gc
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +17,16 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from dancerec.errors import DancerecError
+from dancerec.features.base import ClipFeatures
+from dancerec.networks import speedups
 from dancerec.streams.base import Examples
-from dancerec.streams.network import NetworkStream
+from dancerec.streams.network import MOST_LANES, NetworkStream
+from dancerec.training import dataset
 from dancerec.training.batch_norm import share_batch_norm
-from dancerec.training.checkpoint import Checkpoints, History
-from dancerec.training.dataset import make_loader
-from dancerec.utils import hardware, speedups
+from dancerec.training.checkpoint import Checkpoints, Position
+from dancerec.training.curves import Figures
 
-_LARGE_PARAMETERS = 10_000_000
-_LARGE_CHECKPOINT_SECONDS = 120  # a large network's takes several seconds to write
+CHECKPOINT_SECONDS = 60
 
 
 class Diverged(DancerecError):
@@ -36,7 +40,8 @@ class WorkerGroup:
     rank: int = 0
     size: int = 1
     device: str = "cpu"
-    report: Callable[[int, str], None] = lambda step, remark: None  # all call it, at every step
+    # Called at every step, with whether it is the last. Asking for the figures waits for the GPU.
+    report: Callable[[bool, Callable[[], Figures]], None] = lambda is_last, figures: None
 
 
 @dataclass(frozen=True)
@@ -49,14 +54,19 @@ class Trainer:
 
     @property
     def steps_per_epoch(self) -> int:
-        settings = self.stream.training
-        # A small corpus goes round more than once per epoch, or it would barely move the weights.
-        once_round = len(self.train) / settings.batch_size
-        return math.ceil(max(once_round, settings.min_steps / settings.epochs))
+        return self.stream.steps_per_epoch(len(self.train))
 
     @property
     def steps(self) -> int:
         return self.steps_per_epoch * self.stream.training.epochs
+
+    @property
+    def cost(self) -> float:
+        return self.steps * self.stream.training.batch_size * self.stream.core_seconds
+
+    @property
+    def most_workers(self) -> int:
+        return min(max(self.stream.training.batch_size // 4, 1), MOST_LANES)
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -71,61 +81,58 @@ class Trainer:
         speedups.place(network, group.device)
         optimizer = self._optimizer(parameter_groups)
         peak_rates = [own["lr"] for own in optimizer.param_groups]
-        history = self.checkpoints.restore(network, optimizer)
-        model = network
+        at, model = self.checkpoints.restore(network, optimizer), network
         if group.size > 1:
             share_batch_norm(network)
             model = nn.parallel.DistributedDataParallel(network)
-        scaler = torch.GradScaler(enabled=hardware.fast_dtype(group.device) == torch.float16)
+        scaler = torch.GradScaler(enabled=speedups.fast_dtype(group.device) == torch.float16)
         class_weights = torch.tensor(self._class_weights(), device=group.device)
-        is_large = sum(p.numel() for p in network.parameters()) > _LARGE_PARAMETERS
+        validate, meter = self._validator(group), _Meter(self, group, at, optimizer)
+        epoch_loss = torch.tensor(at.loss, device=group.device)
         saved_at, unsaved_best = time.monotonic(), {}
+        first = len(at.history) * self.steps_per_epoch + at.steps
 
-        epochs = range(len(history), settings.epochs)
-        batches = self.batches(epochs, group)
-        for epoch in epochs:
-            torch.manual_seed(int(self._rng(epoch, group.rank).integers(2**31)))
-            model.train()
-            total_loss = torch.zeros((), device=group.device)
-            for step in range(epoch * self.steps_per_epoch, (epoch + 1) * self.steps_per_epoch):
-                inputs, labels = next(batches)
-                for own, peak in zip(optimizer.param_groups, peak_rates, strict=True):
-                    own["lr"] = peak * _warm_then_cosine(step, self.steps)
-                with hardware.mixed_precision(group.device):
-                    logits = model(*inputs).float()
-                losses = cross_entropy(
-                    logits, labels, label_smoothing=settings.label_smoothing, reduction="none"
-                )
-                # Gradients are averaged over workers, whose shares of the batch may differ by one.
-                loss = losses @ class_weights[labels] * group.size / settings.batch_size
-                scaler.scale(loss).backward()
-                scaler.step(optimizer)
-                scaler.update()
-                optimizer.zero_grad()
-                total_loss += loss.detach() / group.size
-                group.report(step + 1, _remark(history, settings.epochs))
-            train_loss = _sum_over(group, total_loss).item() / self.steps_per_epoch
-            if not math.isfinite(train_loss):
-                raise Diverged("Training diverged. Lower the stream's learning_rate.")
-            history.append((train_loss, *self._validate(network.eval(), group)))
-            if group.rank > 0:
-                continue
-            is_due = time.monotonic() - saved_at > is_large * _LARGE_CHECKPOINT_SECONDS
-            is_due |= len(history) == settings.epochs
-            # Without validation clips the latest epoch is the best, so copies would be wasted.
-            if best_epoch(history) == epoch and (is_due or len(self.val)):
-                weights = network.state_dict().items()
-                unsaved_best = {key: w.half() if w.ndim > 1 else w.clone() for key, w in weights}
-            if is_due:
-                self.checkpoints.save(network, optimizer, history, unsaved_best)
-                saved_at, unsaved_best = time.monotonic(), {}
+        model.train()
+        for step, (inputs, labels) in enumerate(self.batches(first, group), first):
+            torch.manual_seed(int(self._rng(step, group.rank).integers(2**31)))
+            for own, peak in zip(optimizer.param_groups, peak_rates, strict=True):
+                own["lr"] = peak * _warm_then_cosine(step, self.steps)
+            with speedups.mixed_precision(group.device):
+                logits = model(*inputs).float()
+            losses = cross_entropy(
+                logits, labels, label_smoothing=settings.label_smoothing, reduction="none"
+            )
+            # Gradients are averaged over workers, whose shares of the batch may differ.
+            loss = losses @ class_weights[labels] * group.size / settings.batch_size
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            epoch_loss += loss.detach() / group.size
+            at.steps += 1
+            meter.add(losses.detach(), logits.argmax(dim=1) == labels)
+
+            if at.steps == self.steps_per_epoch:
+                mean_loss = _sum_over(group, epoch_loss).item() / at.steps
+                if not math.isfinite(mean_loss):
+                    raise Diverged("Training diverged. Lower the stream's learning_rate.")
+                at.history.append((mean_loss, *validate(network.eval())))
+                at.steps, epoch_loss = 0, torch.zeros_like(epoch_loss)
+                model.train()
+                # Without validation clips the last epoch is the best, so copies would be wasted.
+                is_candidate = len(self.val) or len(at.history) == settings.epochs
+                if is_candidate and best_epoch(at.history) == len(at.history) - 1:
+                    weights = network.state_dict().items()
+                    unsaved_best = {
+                        key: w.half() if w.ndim > 1 else w.clone() for key, w in weights
+                    }
+            group.report(is_last := step + 1 == self.steps, meter.figures)
+            if group.rank == 0 and (is_last or time.monotonic() - saved_at >= CHECKPOINT_SECONDS):
+                at.loss = epoch_loss.item()
+                if math.isfinite(at.loss):
+                    self.checkpoints.save(network, optimizer, at, unsaved_best)
+                    saved_at, unsaved_best = time.monotonic(), {}
         return network
-
-    def clips_of(self, epoch: int) -> np.ndarray:
-        """(steps, batch) indices of training clips: all the workers' batches together."""
-        shape = self.steps_per_epoch, self.stream.training.batch_size
-        rounds, rng = math.ceil(math.prod(shape) / len(self.train)), self._rng(epoch)
-        return np.resize([rng.permutation(len(self.train)) for _ in range(rounds)], shape)
 
     def _class_weights(self) -> np.ndarray:
         """Higher for rare classes, and 1 on average over the clips."""
@@ -147,48 +154,93 @@ class Trainer:
         return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
 
     def batches(
-        self, epochs: range, group: WorkerGroup
+        self, first: int, group: WorkerGroup
     ) -> Iterator[tuple[list[torch.Tensor], torch.Tensor]]:
-        """This worker's inputs and labels for each step."""
-        draws = (
-            [
-                (batch[n], self._seed(epoch, step, n))
-                for n in range(group.rank, len(batch), group.size)
-            ]
-            for epoch in epochs
-            for step, batch in enumerate(self.clips_of(epoch).tolist())
-        )
-        for inputs, labels in make_loader(self.stream, self.train, draws, group.device):
+        """This worker's inputs and labels for each step, from the `first` on."""
+        blocks = dataset.Blocks(self.train.stored, self.stream.training.batch_size)
+        places, steps = blocks.places(group.rank, group.size).tolist(), self.steps_per_epoch
+
+        def draws() -> Iterator[list[dataset.Draw]]:
+            for epoch in range(first // steps, self.stream.training.epochs):
+                done = max(first - epoch * steps, 0)
+                own = blocks.shuffled(steps, self._rng(epoch))[done:, places]
+                for step, (batch, clips) in enumerate(
+                    zip(own, blocks.read(own), strict=True), done
+                ):
+                    seeds = (self._seed(epoch, step, place) for place in places)
+                    yield list(zip(clips, self.train.labels[batch].tolist(), seeds, strict=True))
+
+        for inputs, labels in dataset.make_loader(self.stream, draws(), group.device):
             *inputs, labels = (x.to(group.device, non_blocking=True) for x in (*inputs, labels))
             yield inputs, labels
 
-    def _validate(self, network: nn.Module, group: WorkerGroup) -> tuple[float, float]:
-        """Mean loss and accuracy, on a third of each validation clip's views."""
-        totals = torch.zeros(2)
-        if mine := range(group.rank, len(self.val), group.size):
-            clips = map(self.val.stored.load, mine)
-            logits = torch.from_numpy(self.stream.score(network, group.device, clips, every=3))
-            labels = torch.from_numpy(self.val.labels[mine])
-            totals[0] = cross_entropy(logits, labels, reduction="sum")
-            totals[1] = (logits.argmax(1) == labels).sum()
-        loss, accuracy = (
-            _sum_over(group, totals.to(group.device)) / max(len(self.val), 1)
-        ).tolist()
-        return loss, accuracy
+    def _validator(self, group: WorkerGroup) -> Callable[[nn.Module], list[float]]:
+        """It gives the mean loss and accuracy, on a third of each validation clip's views."""
+        mine = np.array_split(self.val.stored.stored_order(), group.size)[group.rank]
+        stored, labels = self.val.stored.take(mine), torch.from_numpy(self.val.labels[mine])
+        is_small = stored.bytes_per_clip * len(stored) <= dataset.IN_MEMORY_BYTES
+        clips: Iterable[ClipFeatures] = list(stored) if is_small else stored
+
+        def validate(network: nn.Module) -> list[float]:
+            totals = torch.zeros(2)
+            if len(labels):
+                with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                    views = _ahead(pool, partial(self.stream.inputs, every=3), clips)
+                    logits = torch.from_numpy(self.stream.score(network, group.device, views))
+                totals[0] = cross_entropy(logits, labels, reduction="sum")
+                totals[1] = (logits.argmax(1) == labels).sum()
+            return (_sum_over(group, totals.to(group.device)) / max(len(self.val), 1)).tolist()
+
+        return validate
+
+
+class _Meter:
+    def __init__(self, trainer: Trainer, group: WorkerGroup, at: Position, optimizer: Any) -> None:
+        self._trainer, self._at, self._optimizer = trainer, at, optimizer
+        self._sums, self._steps = torch.zeros(2, device=group.device), 0
+        self._since = time.monotonic()
+
+    def add(self, losses: torch.Tensor, are_right: torch.Tensor) -> None:
+        self._sums += torch.stack([losses.mean(), are_right.float().mean()])
+        self._steps += 1
+
+    def figures(self) -> Figures:
+        (loss, accuracy), trainer = (self._sums / self._steps).tolist(), self._trainer
+        clips, now = self._steps * trainer.stream.training.batch_size, time.monotonic()
+        scalars = {
+            "loss": loss,
+            "accuracy": accuracy,
+            "clips_per_second": clips / (now - self._since),
+        }
+        scalars["learning_rate"] = self._optimizer.param_groups[0]["lr"]
+        self._sums, self._steps, self._since = torch.zeros_like(self._sums), 0, now
+        name, history = (
+            f"{trainer.stream.name}-{trainer.folder.rpartition('/')[2][:6]}",
+            self._at.history,
+        )
+        step = len(history) * trainer.steps_per_epoch + self._at.steps
+        return Figures(name, step, trainer.steps_per_epoch, scalars, history)
 
 
 def run_in_turn(trainers: Sequence[Trainer], group: WorkerGroup) -> None:
-    """Those that are not done yet. Their steps are reported as one count."""
-
-    def report(step: int, remark: str) -> None:
-        which = f"network {number + 1}/{len(trainers)}, " * (len(trainers) > 1)
-        group.report(sum(done.steps for done in trainers[:number]) + step, which + remark)
-
+    """Those that are not done yet."""
     # The first worker decides for all, since a shared folder may show each another moment.
     due = [int(group.rank == 0 and not trainer.checkpoints.is_done) for trainer in trainers]
     for number in _sum_over(group, torch.tensor(due, device=group.device)).nonzero()[:, 0].tolist():
-        trainers[number].run(replace(group, report=report))
+        trainers[number].run(group)
         gc.collect()  # a network's cycles would keep its memory from the next one
+
+
+def _ahead(
+    pool: ThreadPoolExecutor, work: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    """`pool.map`, which would take all the items at once."""
+    pending: deque[Any] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) > 16:
+            yield pending.popleft().result()
+    yield from (future.result() for future in pending)
 
 
 def best_epoch(history: Any) -> int:
@@ -204,9 +256,3 @@ def _sum_over(group: WorkerGroup, values: torch.Tensor) -> torch.Tensor:
     if group.size > 1:
         dist.all_reduce(values)
     return values
-
-
-def _remark(history: History, epochs: int) -> str:
-    is_validated = any(loss for _, loss, _ in history)
-    best = f", best validation {history[best_epoch(history)][2]:.0%}" if is_validated else ""
-    return f"epoch {len(history) + 1}/{epochs}{best}"

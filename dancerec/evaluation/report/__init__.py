@@ -27,10 +27,12 @@ def render_report(
             (group["why"], list(map(os.path.basename, group["paths"])))
             for group in data.pop("related", [])
         ],
+        to_label=data.pop("to_label", None),
+        suspects=data.pop("suspects", None),
         metrics=metrics,
         streams=[stream for stream in data["streams"] if stream in metrics["test"]],
         confusions=_confusions(data),
-        largest_share=max(Counter(data["truth"]).values()) / len(data["truth"]),
+        largest_share=max(Counter(data["truth"]).values(), default=0) / (len(data["truth"]) or 1),
         failures=_failures(storage.decode(files["failures.csv"])[0]),
         settings=storage.decode(files["config.yaml"])[0],
         data=data | _short_paths(data["paths"]) | _families(data, families),

@@ -1,5 +1,6 @@
 """Self-contained pages from the templates beside this file."""
 
+import posixpath
 from typing import Any
 
 import jinja2
@@ -24,6 +25,7 @@ _TEMPLATES.filters |= {
     "grouped": lambda count: f"{count:,}",
     "duration": duration,
     "clock": clock,
+    "file_name": posixpath.basename,
 }
 
 

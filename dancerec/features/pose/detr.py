@@ -1,51 +1,51 @@
 """Finding the people in a picture with DETR."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cv2
 import numpy as np
-import torch
 
-from dancerec.features.pretrained import imagenet_batch, load_pretrained
 from dancerec.features.weights import hub_weights
-from dancerec.utils import hardware, speedups
 
 DETR_WEIGHTS = hub_weights(
     "detr-resnet-50", "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
 )
-_PERSON = 1  # among COCO's classes
-_QUICK_SCALE = 0.75  # of the full size
-_NEAR = 0.45  # of the picture's height: the quick scale finds people who are this tall
+
+
+class Search(NamedTuple):
+    image: np.ndarray
+    size: float  # it is scaled to the area of a square with this side
 
 
 class PersonDetector:
-    def __init__(self, size: int, device: str) -> None:
-        network = load_pretrained("DetrForObjectDetection", DETR_WEIGHTS)
-        self._network = speedups.cast_once(speedups.ready_for_inference(network, device), device)
-        self._size = size
-        self._device = device
+    def __init__(self, device: str) -> None:
+        from dancerec.networks.detr import Detr
 
-    def find(self, images: np.ndarray) -> list[np.ndarray]:
-        """For each of a clip's images, (people, 4) centre and size, the most prominent first.
+        self._network, self._device = Detr.load(DETR_WEIGHTS.fetch(), device), device
 
-        It uses the quick scale until it meets one where the people are far off, or absent.
-        """
-        found: list[np.ndarray] = []
-        for image in images:
-            people = self._search(image, _QUICK_SCALE * self._size)
-            if people[:, 3].max(initial=0) < _NEAR * len(image):
-                break
-            found.append(people)
-        return found + [self._search(image, self._size) for image in images[len(found) :]]
+    def find(self, searches: Sequence[Search]) -> list[np.ndarray]:
+        """For each, (people, 4) centre and size in pixels, the most prominent first."""
+        from dancerec.networks.speedups import in_batches
 
-    @torch.inference_mode()
-    def _search(self, image: np.ndarray, size: float) -> np.ndarray:
-        height, width = image.shape[:2]
-        scale = size / (width * height) ** 0.5
-        small = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        with hardware.mixed_precision(self._device):
-            output = self._network(pixel_values=imagenet_batch(small[None]).to(self._device))
-        scores = output.logits[0].float().softmax(-1)[:, _PERSON].cpu().numpy()
-        boxes = output.pred_boxes[0].float().cpu().numpy() * (width, height, width, height)
-        order = np.argsort(-scores * boxes[:, 3])
-        people = boxes[order[scores[order] > 0.5]]
-        onlookers = people[:, 3] < people[:, 3].max(initial=0) / 4
-        return people[~onlookers]
+        by_shape, found = defaultdict(dict), {}  # type: ignore[var-annotated]
+        for number, (image, size) in enumerate(searches):
+            scale = size / (image.shape[0] * image.shape[1]) ** 0.5
+            small = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            by_shape[small.shape][number] = small
+        for images in by_shape.values():
+            size, batch = 1 if self._device == "cpu" else 64, np.stack(list(images.values()))
+            outputs = in_batches(self._network, self._device, size, batch)
+            for number, chances, boxes in zip(images, *outputs, strict=True):
+                found[number] = _prominent(
+                    chances, boxes * (searches[number].image.shape[1::-1] * 2)
+                )
+        return [found[number] for number in range(len(searches))]
+
+
+def _prominent(chances: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    order = np.argsort(-chances * boxes[:, 3])
+    people = boxes[order[chances[order] > 0.5]]
+    onlookers = people[:, 3] < people[:, 3].max(initial=0) / 4
+    return people[~onlookers]

@@ -1,6 +1,7 @@
 """What every pose estimator is. A new one is a subclass and a line in `features.ESTIMATORS`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -20,8 +21,8 @@ class PoseEstimator(ABC):
         """Loads its networks."""
 
     @abstractmethod
-    def locate(self, media: Frames, people: int) -> np.ndarray:
-        """(chunks, frames, people, 17, 3) x and y in pixels, and a confidence; zero for nobody.
+    def locate(self, clips: Sequence[Frames], people: int) -> list[np.ndarray]:
+        """Each (chunks, frames, people, 17, 3): x and y in pixels, and a confidence; 0 for nobody.
 
         One that sees depth adds three values: x, y and depth in metres from the hips. It must
         keep each person in one place from frame to frame, where a flat one need not.

@@ -4,10 +4,16 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from dancerec.config.settings import ChunkSettings, PoseSettings, Settings, TrackSettings
-from dancerec.features.base import Arrays, ChunkFeature, Feature, middle_of, on_screen
+from dancerec.features.base import (
+    Arrays,
+    ChunkFeature,
+    Feature,
+    NetworkFeature,
+    middle_of,
+    on_screen,
+)
 from dancerec.features.frames import StoredFrames
 from dancerec.features.pose.estimator import PoseEstimator
 from dancerec.features.pose.people import BlazePose
@@ -34,26 +40,28 @@ def _load(estimator: type[PoseEstimator], settings: PoseSettings, device: str) -
     return estimator(settings, device)
 
 
-class Pose(ChunkFeature):
+class Pose(NetworkFeature, ChunkFeature):
     def __init__(self, chunks: ChunkSettings, settings: PoseSettings) -> None:
         self._estimator = ESTIMATORS[settings.method]
         self.version, self.weights = self._estimator.version, self._estimator.weights
-        self.wants_gpu = self.needs_gpu = self._estimator.needs_gpu
+        self.needs_gpu = self._estimator.needs_gpu
         super().__init__(chunks, settings)
 
     def load_models(self) -> PoseEstimator:
         return _load(self._estimator, self.settings, self.device)
 
-    def compute(self, media: Frames) -> Arrays:
-        keypoints = self.models.locate(media, self.settings.people)[..., :3]
+    def compute_batch(self, clips: Sequence[Frames]) -> list[Arrays | None]:
+        return list(map(self._arrays, clips, self.models.locate(clips, self.settings.people)))
+
+    def _arrays(self, media: Frames, joints: np.ndarray) -> Arrays | None:
         height, width = media.pool.shape[1:3]
         return {
-            "keypoints": (keypoints / (width, height, 1)).astype(np.float16),
+            "keypoints": (joints[..., :3] / (width, height, 1)).astype(np.float16),
             "seconds": media.seconds.astype(np.float32),
         }
 
 
-class Tracks(Feature):
+class Tracks(NetworkFeature):
     """Dancers followed for long enough to hold a step: in a video, or in a skeleton file.
 
     `keypoints` are x and y in picture heights, and a confidence. `bodies` are x, y and depth in
@@ -65,7 +73,7 @@ class Tracks(Feature):
     def __init__(self, settings: TrackSettings, pose: PoseSettings) -> None:
         self._estimator = ESTIMATORS[settings.method]
         self.version, self.weights = self._estimator.version, self._estimator.weights
-        self.wants_gpu = self.needs_gpu = self._estimator.needs_gpu
+        self.needs_gpu = self._estimator.needs_gpu
         super().__init__(settings)
         self.recipe += [pose.size, pose.detector_size, *["keep apart"] * pose.keep_apart]
         self.settings, self.pose = settings, pose
@@ -85,9 +93,12 @@ class Tracks(Feature):
         return FrameRequest(on_screen(contents.frame_seconds, times), self.pose.size)
 
     def compute(self, media: Frames | Joints) -> Arrays | None:
-        if isinstance(media, Joints):
-            return _skeleton_track(media)
-        joints = self.models.locate(media, self.settings.people)
+        return _skeleton_track(media) if isinstance(media, Joints) else super().compute(media)
+
+    def compute_batch(self, clips: Sequence[Frames]) -> list[Arrays | None]:
+        return list(map(self._tracks, clips, self.models.locate(clips, self.settings.people)))
+
+    def _tracks(self, media: Frames, joints: np.ndarray) -> Arrays | None:
         if not joints.any():
             return None
         height = media.pool.shape[1]
@@ -104,7 +115,14 @@ class Tracks(Feature):
     def window(self, pieces: Sequence[Arrays], start: float, end: float) -> Arrays:
         frames = min(piece["seconds"].shape[1] for piece in pieces)  # rounding may make them differ
         trimmed = [{name: rows[:, :frames] for name, rows in piece.items()} for piece in pieces]
-        return super().window(trimmed, start, end)
+        tracks = super().window(trimmed, *middle_of(start, end, self.settings.max_seconds))
+        [times, *others] = tracks["seconds"]
+        if others or (count := round((end - start) * self.settings.rate)) > 0.75 * frames:
+            return tracks
+        first = min(
+            times.searchsorted(start), frames - count
+        )  # of a window far shorter than a track
+        return {name: rows[:, first : first + max(count, 1)] for name, rows in tracks.items()}
 
 
 def _skeleton_track(media: Joints) -> Arrays | None:
@@ -122,7 +140,8 @@ def _skeleton_track(media: Joints) -> Arrays | None:
         if points.shape[-1] == 3:
             chests = np.nanmean(across(points, SHOULDERS) + across(points, HIPS), axis=0)
             x, _, depth = chests[np.nanargmax(length(chests))]
-            points = points @ Rotation.from_rotvec([0, np.arctan2(depth, x), 0]).as_matrix().T
+            cos, sin = np.cos(turn := np.arctan2(depth, x)), np.sin(turn)
+            points = points @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
     keypoints, bodies = _arrays(points[None])
     arrays = {
         "keypoints": keypoints,

@@ -1,13 +1,13 @@
 """Joints over time: who is who from frame to frame, short gaps, and another frame rate."""
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
-from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import linear_sum_assignment
+import scipy
 
-from dancerec.media.joints import ANKLES, HIPS, KNEES, SHOULDERS, allowing_missing, length
+from dancerec.features.base import Arrays
+from dancerec.media.joints import ANKLES, HIPS, JOINTS, KNEES, SHOULDERS, allowing_missing, length
 
 _TRUNK_AND_LEGS = SHOULDERS + HIPS + KNEES + ANKLES
+_NEAR_SECONDS = 0.25
 
 
 def follow_people(points: np.ndarray) -> np.ndarray:
@@ -19,7 +19,9 @@ def follow_people(points: np.ndarray) -> np.ndarray:
         far = float(np.nan_to_num(np.nanmax(points) - np.nanmin(points))) + 1
         for frame, people in enumerate(points):
             gaps = np.nanmean(length((latest[:, None] - people)[:, :, _TRUNK_AND_LEGS]), axis=2)
-            followed[frame] = people[linear_sum_assignment(np.nan_to_num(gaps, nan=2 * far))[1]]
+            followed[frame] = people[
+                scipy.optimize.linear_sum_assignment(np.nan_to_num(gaps, nan=2 * far))[1]
+            ]
             latest = np.where(np.isnan(followed[frame]), latest, followed[frame])
     return followed
 
@@ -44,6 +46,23 @@ def resample(values: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
     times = np.arange(0, frames[-1] + 1e-6, rate / new_rate)
     filled = np.nan_to_num(fill_gaps(values, np.inf))
     if rate > new_rate:  # against aliasing
-        filled = gaussian_filter1d(filled, 0.2 * rate / new_rate, axis=0, mode="nearest")
-    curve = make_interp_spline(frames, filled, k=min(len(values) - 1, 3))
+        filled = scipy.ndimage.gaussian_filter1d(
+            filled, 0.2 * rate / new_rate, axis=0, mode="nearest"
+        )
+    curve = scipy.interpolate.make_interp_spline(frames, filled, k=min(len(values) - 1, 3))
     return np.where(np.isnan(values[times.round().astype(int)]), np.nan, curve(times))
+
+
+def keypoints_at(tracks: Arrays | None, seconds: np.ndarray) -> np.ndarray:
+    """(moments, people, 17, 3) between a track's frames. The confidence is 0 where none is near."""
+    if not tracks:
+        return np.zeros((len(seconds), 1, JOINTS, 3), np.float32)
+    times, keypoints = tracks["seconds"].ravel(), np.concatenate(tracks["keypoints"]).astype("f4")
+    places = np.interp(seconds, times, np.arange(len(times)))
+    nearest, before, after = (one(places).astype(int) for one in (np.round, np.floor, np.ceil))
+    # People are numbered anew in each track.
+    is_between = (after % tracks["seconds"].shape[1] > 0)[:, None, None, None]
+    is_between = is_between & (keypoints[before, ..., 2:] * keypoints[after, ..., 2:] > 0)
+    change = (keypoints[after] - keypoints[before]) * (places - before)[:, None, None, None]
+    found = np.where(is_between, keypoints[before] + change, keypoints[nearest])
+    return found * (np.abs(times[nearest] - seconds) < _NEAR_SECONDS)[:, None, None, None]

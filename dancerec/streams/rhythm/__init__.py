@@ -23,7 +23,7 @@ _SPEEDS = (0.93, 0.965, 1.035, 1.07)  # at which each training clip is also hear
 
 class Rhythm(VectorStream):
     reads = ("onsets", "mel")
-    max_clips = 10_000
+    max_clips, scoring_cost = 10_000, 0.05
 
     @property
     def recipe(self) -> list[object]:

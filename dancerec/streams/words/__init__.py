@@ -6,9 +6,6 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import additive_chi2_kernel
 
 from dancerec.classifiers.kernel_ridge import HELD_OUT, fit_kernel_ridge, kernel_ridge_logits
 from dancerec.classifiers.svm import Candidate, Svm, cross_validate
@@ -132,6 +129,9 @@ class _EncodingSearch:
         return {e: np.stack([one[str(e)] for one in results]) for e in encodings}
 
     def _find_words(self, clips: Examples, seed: int) -> Arrays:
+        from sklearn.cluster import KMeans
+        from sklearn.exceptions import ConvergenceWarning
+
         sampler = _Sampler(-(-self._settings.sample // len(clips)), clips.stored.recipes)
         results = self._request.results(sampler, clips.stored)
         points = np.vstack([descriptors(one) for one in results])
@@ -149,7 +149,7 @@ class _EncodingSearch:
 class _Sampler(ClipTransform):
     """Up to `quota` of the trajectories that end in every tenth frame of a clip."""
 
-    is_light = True
+    is_light, few_clips = True, 1000
 
     def __init__(self, quota: int, recipes: Sequence[str]) -> None:
         self._quota = quota
@@ -187,6 +187,8 @@ def _best_cost(
     folds: Sequence[Fold],
     encoding: Encoding,
 ) -> tuple[float, float, float]:
+    from sklearn.metrics.pairwise import additive_chi2_kernel
+
     distances = -additive_chi2_kernel(np.array(histograms[encoding], float))
     gamma = 1 / max(distances.mean(), 1e-9)
     gram = np.exp(-gamma * distances)

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics.pairwise import euclidean_distances
+
+from dancerec.classifiers.distances import squared_distances, unit_rows
 
 POWERS = range(2, 7)
 
@@ -29,7 +30,7 @@ class Graph:
         self.words, self.gamma = words, gamma
 
     def distances(self, points: np.ndarray) -> np.ndarray:
-        return euclidean_distances(points, self.words, squared=True)
+        return squared_distances(points, self.words)
 
     @cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +57,7 @@ class Graph:
                 continue
             # The block is a product of two half walks, and equation 6 makes it their cosine.
             half = values ** (power / 2 - 1)
-            blocks.append(_unit(starts * half) @ _unit(finishes * half).T)
+            blocks.append(unit_rows(starts * half) @ unit_rows(finishes * half).T)
         return blocks
 
     @cached_property
@@ -100,8 +101,3 @@ class Vocabulary:
         if method == "graph":
             return self._graphs[size].walk(points, powers)
         return self._graphs["large"].walk(points, powers, self._graphs["small"].words)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows / np.maximum(lengths, np.finfo(rows.dtype).tiny)
