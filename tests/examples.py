@@ -1,22 +1,29 @@
 """Features made up by a test, put in a real store."""
 
-from types import SimpleNamespace
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 
 from dancerec.features.store import Store, StoredClips, Writer
-from dancerec.streams.base import Examples, FitRequest
+from dancerec.streams.base import RESULT, Examples, FitRequest
 
 
 class Here:
     """`Executor` for a few made-up clips, in this process."""
+
+    def __init__(self):
+        self._folder = TemporaryDirectory()
 
     def search(self, identity, title, evaluate, trials):
         return list(map(evaluate, trials))
 
     def transform(self, title, transform, clips):
         results = transform([clips.load(n) for n in range(len(clips))])
-        return SimpleNamespace(load_all=lambda name: results)
+        rows = [{RESULT: result} for result in results]
+        return stored_examples(mkdtemp(dir=self._folder.name), rows, [], keys=clips.keys).stored
+
+    def call(self, work):
+        return work("cpu")
 
 
 def fitted(stream, train, classes):
@@ -24,8 +31,8 @@ def fitted(stream, train, classes):
     return state, stream.scorer(state, classes, "cpu")
 
 
-def stored_examples(folder, clips, labels, name="train"):
-    keys = [f"{name}-{number}" for number in range(len(clips))]
+def stored_examples(folder, clips, labels, name="train", keys=None):
+    keys = keys or [f"{name}-{number}" for number in range(len(clips))]
     tables = {feature: Store(str(folder)).table(feature, "made up") for feature in clips[0]}
     writer = Writer(tables, keys)
     for key, clip in zip(keys, clips, strict=True):

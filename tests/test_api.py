@@ -89,7 +89,7 @@ def test_a_stream_from_another_package_and_a_users_backbone_train(videos, tmp_pa
 def test_a_wrong_call_is_refused_before_any_work(tmp_path):
     with pytest.raises(TypeError, match="Did you mean 'streams'"):
         dancerec.train("videos", out=tmp_path, stream="rhythm")
-    with pytest.raises(dancerec.DancerecError, match="not a list"):
-        dancerec.train(["a.mp4"], out=tmp_path)
+    with pytest.raises(dancerec.DancerecError, match="not a dict"):
+        dancerec.train({"a.mp4": 1}, out=tmp_path)
     with pytest.raises(dancerec.DancerecError, match=r"The model decides vision\.epochs"):
         dancerec.label("model", "videos", out=tmp_path, settings={"vision.epochs": 1})

@@ -3,37 +3,68 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from dancerec.config.settings import ResourceSettings
+from dancerec.config.settings import ResourceSettings, Settings
 from dancerec.distributed import compat, connection, preflight
-from dancerec.distributed.capacity import Capacity, Node
+from dancerec.distributed.capacity import Capacity, Network, Node
 from dancerec.errors import DancerecError
+from dancerec.training.recipe import with_batches_for
 
 HEAD, GPU_NODE = Node(0), Node(16, gpus=1)
 
 
-def capacity(alive, possible=None, **settings):
-    return Capacity(ResourceSettings(**settings), alive, possible or alive)
+VISION, AUDIO = Network(cost=1e6, most_workers=64), Network(cost=1e5, most_workers=64)
 
 
-def test_workers_follow_an_autoscaling_cluster():
-    cluster = capacity([HEAD], [HEAD, *[GPU_NODE] * 20])
-    gpus = cluster.gpu_pool()
-    assert gpus == (1, 20, 0, 1, "cuda")
-    assert cluster.cpu_pool(beside=gpus) == (1, 300, 1, 0, "cpu")
-    assert cluster.training_workers(batch=32) == (1, 8, 16, 1, "cuda")
+def capacity(nodes, **settings):
+    return Capacity(ResourceSettings(**settings), nodes)
+
+
+def sizes(cluster, networks):
+    return {tuple(share): w.count for w, share in cluster.training_groups(networks)}
+
+
+def test_all_gpus_train_and_the_costliest_networks_get_the_most():
+    cluster = capacity([HEAD, *[GPU_NODE] * 64])
+    assert sizes(cluster, [VISION, AUDIO] * 2) == {(0,): 29, (2,): 29, (1,): 3, (3,): 3}
+    assert cluster.gpu_pool()[:4] == (64, 0, 1, "cuda")
+
+
+@given(
+    st.integers(1, 70),
+    st.lists(st.tuples(st.floats(1, 1e6), st.integers(1, 64)), min_size=1, max_size=14),
+)
+def test_every_network_is_trained_once_by_workers_that_exist(gpus, networks):
+    networks = [Network(*one) for one in networks]
+    groups = sizes(capacity([GPU_NODE] * gpus), networks)
+    assert sorted(number for share in groups for number in share) == list(range(len(networks)))
+    assert sum(groups.values()) <= gpus
+    assert all(size <= networks[n].most_workers for share, size in groups.items() for n in share)
 
 
 def test_a_laptop_is_not_filled_past_its_memory():
-    laptop = capacity([Node(12, memory_bytes=6e9)])
-    assert laptop.cpu_pool()[:2] == (4, 4)
-    assert laptop.training_workers(batch=16) == (1, 1, 12, 0, "cpu")
+    laptop = capacity([Node(12, memory_bytes=9e9)])
+    assert laptop.cpu_pool().count == 6
+    assert [workers[:2] for workers, _ in laptop.training_groups([VISION] * 6)] == [(1, 6)] * 2
 
 
 def test_workers_can_be_set():
     cluster = capacity([Node(2), Node(8, gpus=2)], gpus=False, train_workers=3, extract_workers=5)
-    assert cluster.training_workers(batch=16) == (3, 3, 2, 0, "cpu")
-    assert cluster.cpu_pool()[:2] == (5, 5)
+    assert cluster.training_groups([VISION]) == [((3, 2, 0, "cpu", True, 0), [0])]
+    assert cluster.cpu_pool().count == 5
+
+
+def test_a_large_corpus_gets_batches_that_64_gpus_can_share_and_a_small_one_is_refused_them():
+    asked = Settings().changed({"resources.train_workers": 64})
+    large = with_batches_for(520_000, asked)
+    assert (large.vision.batch_size, large.audio.batch_size) == (512, 512)
+    assert large.vision.learning_rate == pytest.approx(3e-4 * 32**0.5)
+    assert with_batches_for(520_000, large) == large
+    assert with_batches_for(520_000, Settings(preset="paper")) == Settings(preset="paper")
+    with pytest.raises(DancerecError, match="at most 16 can share a batch of vision"):
+        with_batches_for(1000, asked)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections import Counter
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,7 @@ def test_a_job_runs_from_s3_to_s3(on_s3):
         Recognizer.load(f"{root}/out/model").predict(f"{root}/corpus/kick/01.mp4").label == "kick"
     )
     assert {file.location.split("/")[5][:4] for file in storage.walk(f"{root}/store")} == {
+        "_fil",
         "form",
         "mel-",
         "sign",
@@ -98,8 +100,8 @@ def test_label_takes_up_only_what_has_changed(on_s3, tmp_path):
     (tmp_path / "archive/late.mp4").touch()
     assert labelled() == (2, 0, 1, ["kick", "wave"])
     for path in (wave, tmp_path / "archive/late.mp4"):
-        path.write_bytes(kick.read_bytes())
-    assert labelled() == (2, 1, 0, ["kick", "kick", "kick"])
+        path.write_bytes(kick.read_bytes())  # copies, which are recognised
+    assert labelled() == (0, 3, 0, ["kick", "kick", "kick"])
     model = model[0], None, 0.99  # another threshold needs no decoding
     assert labelled() == (0, 3, 0, ["kick", "kick", "kick"])
     assert not list(tmp_path.rglob("mel-*"))
@@ -162,7 +164,9 @@ def test_mostly_unreadable_clips_stop_a_run_before_training(tmp_path):
 def test_a_killed_extraction_worker_leaves_every_clip_exactly_once(tmp_path):
     class Fragile(Mel):
         def compute(self, media):
-            sys.modules["dancerec.features.store"].COMMIT_SECONDS = 0
+            # Its process lasts, so the last clip of a batch puts that back.
+            is_first_batch = media.start_seconds < 0.03
+            sys.modules["dancerec.features.store"].COMMIT_SECONDS = 0 if is_first_batch else 15
             if media.start_seconds == 0.02:
                 committed = list((tmp_path / "store").rglob("*.parquet"))
                 keys = pq.read_table(committed)["key"].to_pylist() if committed else []
@@ -176,10 +180,7 @@ def test_a_killed_extraction_worker_leaves_every_clip_exactly_once(tmp_path):
     ) as cluster:
         cluster.extract("", clips, {"mel": Fragile(SOUND_ONLY.mel)}, Store(f"{tmp_path}/store"))
     shards = list((tmp_path / "store").rglob("*.parquet"))
-    assert len({shard.parent for shard in shards}) == 32  # so a batch has four clips
-    committed = set(
-        json.loads((tmp_path / "died").read_text())
-    )  # another batch may have gone first
+    committed = set(json.loads((tmp_path / "died").read_text()))  # perhaps with another batch's
     assert committed & set(clips.keys[:4]) == set(clips.keys[:2])
     assert Counter(pq.read_table(shards)["key"].to_pylist()) == Counter(clips.keys)
 
@@ -223,30 +224,39 @@ def test_two_workers_train_as_one_would_even_when_one_is_killed(tmp_path):
     recipe = {"min_steps": 0, "batch_size": 7, "optimizer": "sgd", "learning_rate": 0.05}
     stream = Audio(SOUND_ONLY.changed({"audio": recipe}))
     clips, val = tones(tmp_path, 14), tones(tmp_path, 3, "val")
-    together, alone = (Trainer(stream, clips, val, 2, str(tmp_path / name)) for name in "ab")
 
-    def loop(group):
-        seen, load = [], together.train.stored.load
-        together.train.stored.load = lambda index: seen.append(int(index)) or load(index)
+    class Watched(Trainer):
+        def run(self, group):
+            sys.modules["dancerec.training.trainer"].CHECKPOINT_SECONDS = 0
+            seen, steps, example = [], count(1), self.stream.example
 
-        def report(step, remark):
-            if (group.rank, step) == (1, 3):
-                die_once(tmp_path / "died")
+            def watch(clip, view, rng):
+                seen.extend([int(clip["mel"]["levels"].sum())] * bool(rng))
+                return example(clip, view, rng)
 
-        network = together.run(replace(group, report=report))
-        weights = {name: value.contiguous() for name, value in network.state_dict().items()}
-        safetensors.torch.save_file(weights, tmp_path / f"weights-{group.rank}")
-        (tmp_path / f"seen-{group.rank}").write_text(json.dumps([seen, ray.get_gpu_ids()]))
+            def report(is_last, figures):
+                if (group.rank, next(steps)) == (0, 3):
+                    die_once(tmp_path / "died")
+                group.report(is_last, figures)
 
+            self.stream.example = watch
+            network = super().run(replace(group, report=report))
+            weights = {name: value.contiguous() for name, value in network.state_dict().items()}
+            safetensors.torch.save_file(weights, tmp_path / f"weights-{group.rank}")
+            (tmp_path / f"seen-{group.rank}").write_text(json.dumps([seen, ray.get_gpu_ids()]))
+
+    alone = Trainer(stream, clips, val, 2, f"{tmp_path}/b")
     with Cluster.open(ResourceSettings(train_workers=2, cuda=False), out=str(tmp_path)) as cluster:
-        cluster.train("Training", loop, steps=together.steps, batch=7)
+        cluster.train("Training", [Watched(stream, clips, val, 2, f"{tmp_path}/a")])
+    [events] = tmp_path.glob("tensorboard/*/events.*")
+    assert all(tag in events.read_bytes() for tag in (b"train/loss", b"clips_per", b"val/accuracy"))
     first, second = (safetensors.torch.load_file(tmp_path / f"weights-{rank}") for rank in (0, 1))
     clips, gpus = zip(
         *(json.loads((tmp_path / f"seen-{r}").read_text()) for r in (0, 1)), strict=True
     )
     assert (tmp_path / "died").exists()
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert sorted(clips[0] + clips[1]) == list(range(14))  # the second epoch only, shared out
+    assert len(clips[0] + clips[1]) == len({*clips[0], *clips[1]}) == 14  # the second epoch only
     assert len(gpus[0]) == len(gpus[1]) == 1
     assert gpus[0] != gpus[1]
     expected = dict(alone.run(WorkerGroup()).named_parameters())
@@ -256,16 +266,19 @@ def test_two_workers_train_as_one_would_even_when_one_is_killed(tmp_path):
 
 
 def test_a_training_that_diverges_stops_at_once_with_its_cause(tmp_path):
-    def loop(group):
-        with (tmp_path / "starts").open("a") as starts:
-            starts.write("x")
-        raise Diverged("Training diverged.")
+    class Diverging(Trainer):
+        def run(self, group):
+            with (tmp_path / "starts").open("a") as starts:
+                starts.write("x")
+            raise Diverged("Training diverged.")
+
+    clips = tones(tmp_path, 4)
 
     with (
         pytest.raises(DancerecError, match=r"^Training diverged"),
         Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster,
     ):
-        cluster.train("Training", loop, steps=1, batch=2)
+        cluster.train("Training", [Diverging(Audio(SOUND_ONLY), clips, clips, 2, f"{tmp_path}/a")])
     assert (tmp_path / "starts").read_text() == "x"
 
 
@@ -281,6 +294,9 @@ class Honest(NetworkStream):
 
     reads, training = ("x",), SOUND_ONLY.audio
     build = views = example = None  # no network is trained
+
+    def inputs(self, clip):
+        return {}
 
     def fit(self, clips):
         return {"unused": np.zeros(1)}
@@ -308,7 +324,7 @@ class Parrot(Honest):
 def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "STREAMS", {"honest": Honest, "parrot": Parrot})
     monkeypatch.setattr(
-        Fitter, "_states", lambda _, title, stream, due: [stream.fit(s.train) for s in due.values()]
+        Fitter, "_states", lambda _, due: [(at, one.fit(s.train)) for at, (one, s) in due.items()]
     )
     monkeypatch.setitem(FEATURES, "x", FEATURES["mel"])
     labels = np.arange(2400) % 4
@@ -322,7 +338,8 @@ def test_a_stream_that_only_memorises_does_not_fool_the_fusion(tmp_path, monkeyp
     with Cluster.open(SOUND_ONLY.resources, out=str(tmp_path)) as cluster:
         fitter = Fitter(settings, list("abcd"), f"{tmp_path}/fits", cluster)
         [fitted] = fitter.fit_streams([TrainingSet(known, known.none())])
-        model = Model(settings, fitter.classes, fitted.ensemble, fitter.fit_fusion(fitted)[0], 1)
+        fusion = fitter.fit_fusion(fitted, fitter.score([fitted], known.stored)).fusion
+        model = Model(settings, fitter.classes, fitted.ensemble, fusion, 1)
     results = model.probabilities(clips[400:])
     accuracy = {m: np.mean([r[m].argmax() for r in results] == labels[400:]) for m in results[0]}
     assert accuracy["average"] < accuracy["honest"] - 0.2

@@ -7,11 +7,11 @@ import torch
 from torchvision.models.optical_flow import raft_large
 
 from dancerec.config.settings import Settings
-from dancerec.features.pose.rcnn import Rcnn, published_network
-from dancerec.features.raft import Raft
+from dancerec.networks import speedups
+from dancerec.networks.raft import Raft
+from dancerec.networks.rcnn import Rcnn, published_network
 from dancerec.streams.audio import Audio
 from dancerec.training.trainer import Trainer, WorkerGroup
-from dancerec.utils import hardware
 from tests.examples import tones
 from tests.random_weights import write_raft_and_rcnn
 
@@ -101,5 +101,5 @@ def test_a_scorer_gives_the_trained_network_s_logits(device, tmp_path):
     with torch.inference_mode():
         views = [[stream.example(c, n, None)[0] for n in range(stream.views(c))] for c in clips]
         expected = [plain(torch.from_numpy(np.stack(own))).mean(0) for own in views]
-    exact = hardware.fast_dtype(device) == torch.float32
+    exact = speedups.fast_dtype(device) == torch.float32
     np.testing.assert_allclose(logits, expected, atol=1e-3 if exact else 0.15)

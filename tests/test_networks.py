@@ -7,9 +7,11 @@ import torch
 from dancerec.config.job_files import load_settings
 from dancerec.config.settings import Settings
 from dancerec.features.frames import compress, pack
-from dancerec.streams.audio import Audio, Bbnn
+from dancerec.networks.bbnn import Bbnn
+from dancerec.streams.audio import Audio
 from dancerec.streams.ensemble import Ensemble
 from dancerec.streams.vision import Vision
+from dancerec.training import trainer
 from dancerec.training.trainer import Trainer, WorkerGroup, best_epoch, run_in_turn
 from tests.examples import stored_examples, tones
 
@@ -77,22 +79,23 @@ def test_frozen_layers_keep_their_statistics_in_the_papers_recipe():
     assert tower.Mixed_5d.branch1x1.bn.training
 
 
-def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path):
+def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     short = {"epochs": 3, "min_steps": 0, "seconds": 1, "crop_seconds": 0.5}
     stream = Audio(Settings().changed({"audio": short}))
     train, val = tones(tmp_path, 16), tones(tmp_path, 4, "val")
     whole, broken = (Trainer(stream, train, val, 2, str(tmp_path / name)) for name in "ab")
     steps = []
 
-    def die_in_the_second_epoch(step, remark):
-        steps.append(step)
-        if len(steps) == 3:
+    def die_in_the_second_epoch(is_last, figures):
+        steps.append(figures().step)
+        if len(steps) == 4:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         broken.run(WorkerGroup(report=die_in_the_second_epoch))
     resumed = broken.run(WorkerGroup(report=die_in_the_second_epoch))
-    assert steps == [1, 2, 3, 3, 4, 5, 6]
+    assert steps == [1, 2, 3, 4, 4, 5, 6]  # from the middle of the epoch
     torch.testing.assert_close(resumed.state_dict(), whole.run(WorkerGroup()).state_dict())
     np.testing.assert_allclose(
         broken.checkpoints.result()["history"], whole.checkpoints.result()["history"], rtol=1e-4
@@ -105,15 +108,15 @@ def test_workers_that_start_again_skip_the_networks_that_they_have_finished(tmp_
     trainings = [Trainer(stream, train, train.none(), 2, str(tmp_path / name)) for name in "ab"]
     steps = []
 
-    def die_in_the_last_epoch(step, remark):
-        steps.append(step)
+    def die_in_the_last_epoch(is_last, figures):
+        steps.append(figures().step)
         if len(steps) == 7:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         run_in_turn(trainings, WorkerGroup(report=die_in_the_last_epoch))
     run_in_turn(trainings, WorkerGroup(report=die_in_the_last_epoch))
-    assert steps == [1, 2, 3, 4, 5, 6, 7, 7, 8]
+    assert steps == [1, 2, 3, 4, 1, 2, 3, 1, 2, 3, 4]
     np.testing.assert_allclose(
         *(one.checkpoints.result()["history"] for one in trainings), rtol=1e-4
     )

@@ -17,7 +17,7 @@ import pytest
 
 from dancerec import Recognizer
 from dancerec.config.job_files import load_settings
-from dancerec.features.store import Table
+from dancerec.features.store.table import Place, Table
 from dancerec.inference.model import Model
 from dancerec.pipeline.output_folder import OutputFolder
 from dancerec.pipeline.train import train
@@ -76,7 +76,12 @@ def released(tmp_path_factory):
         out=out,
         # What has become the default since would give other features.
         settings=load_settings(
-            job_file=str(job), assignments=["pose.keep_apart=false", "embedding.framing=centre"]
+            job_file=str(job),
+            assignments=[
+                "pose.keep_apart=false",
+                "embedding.framing=centre",
+                "vision.from_tracks=false",
+            ],
         ),
         model=json.loads((out / "model/model.json").read_text()),
         predictions=rows(out / "predictions.csv"),
@@ -103,7 +108,7 @@ def test_every_table_of_its_store_is_read(released):
         places = table.index().to_pylist()
         assert len(places) == len(released.predictions)
         for place in places:
-            [arrays] = table.read(place["shard"], [place["row"]])
+            [arrays] = table.read([Place(*map(place.get, Place._fields))])
             assert ("seconds" in arrays) if place["present"] else arrays is None
 
 

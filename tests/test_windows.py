@@ -18,7 +18,7 @@ from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import FrameRequest
-from dancerec.media.windows import cut
+from dancerec.media.windows import cut, own_pieces
 from dancerec.pipeline import demo
 from dancerec.pipeline.train import train
 from dancerec.pipeline.words_table import words_table
@@ -41,7 +41,8 @@ def sweep(path, names, settings):
     source = files.source(path)
     contents = extractor.contents(source)
     spans = cut(contents, *contents.stretch(source), settings.windows)
-    return spans, [one.features for one in extractor.sweep(source, spans)], extractor
+    edges = own_pieces(contents.stretch(source), spans)
+    return spans, list(extractor.sweep(source, spans, edges)), extractor
 
 
 def test_windows_are_slices_of_one_pass_over_the_recording(tmp_path, monkeypatch):
@@ -99,10 +100,10 @@ def test_damage_costs_only_the_windows_that_hold_it(name, b_frames, tmp_path):
         make_features(["frames", "mel"], settings), device="cpu", timeout_seconds=60
     )
     spans = np.arange(0, 12, 2)[:, None] + (0, 2)
-    windows = list(extractor.sweep(files.source(path), spans))
+    windows = list(extractor.sweep(files.source(path), spans, own_pieces((0, 13), spans)))
     assert name != "a.mp4" or isinstance(windows[2], ClipError)
     for window in windows[:2] + windows[3:]:
-        frames = window.features["frames"]
+        frames = window["frames"]
         shown = decompress(frames, 0)[7].astype(int)
         assert np.abs(shown - files.scene(frames["seconds"][0, 7])).mean() < 5
 

@@ -1,5 +1,7 @@
 """Arguments in, text out. It calls `dancerec.api`, and nothing below that."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -57,6 +59,9 @@ def _options(
 
 
 def main() -> None:
+    # Collecting among the many objects that imports make takes a tenth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     logs.show_logs()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

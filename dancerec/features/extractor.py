@@ -45,6 +45,7 @@ class Extractor:
     ) -> None:
         self._features = features
         self._decoder = Decoder(timeout_seconds, min(hardware.threads(), _DECODER_THREADS))
+        self._decoder.start()
         self.use(device)
 
     def use(self, device: str) -> None:

@@ -29,6 +29,10 @@ class Decoder:
         self._child: _Child | None = None
         self._lock = threading.Lock()
 
+    def start(self) -> None:
+        """Ahead of the first call, so that it can start up while the caller does."""
+        self._child = self._child or _Child(self._threads)
+
     def contents(self, source: Source) -> Contents:
         return self._call("contents", (source,), self.deadline_seconds(source))
 
@@ -131,16 +135,20 @@ class _Child:
         )
         far_end.close()
         self.end = weakref.finalize(self, _end, process, self._socket)
+        self._process, self._is_ready = process, False
+
+    def _wait_until_ready(self) -> None:
         try:
-            pickle.load(self._pipe)
+            self._is_ready = self._is_ready or bool(pickle.load(self._pipe))
         except EOFError:
-            if process.wait() > 0:  # not a signal, so no fault of any clip
+            if self._process.wait() > 0:  # not a signal, so no fault of any clip
                 raise DancerecError(
                     "The decoder does not start. `python -m dancerec.media.server` shows why."
                 ) from None
             raise
 
     def ask(self, call: tuple[Any, ...], deadline_seconds: float) -> Any:
+        self._wait_until_ready()
         self._socket.settimeout(deadline_seconds)
         self._socket.sendall(pickle.dumps((*call, deadline_seconds)))
         return pickle.load(self._pipe)

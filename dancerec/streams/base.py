@@ -12,7 +12,7 @@ from dancerec.corpus.folds import Fold, make_folds
 from dancerec.errors import DancerecError
 from dancerec.features import make_features
 from dancerec.features.base import Arrays, ClipFeatures, Feature
-from dancerec.features.store import StoredClips
+from dancerec.features.store import StoredClips, Table
 from dancerec.features.weights import Weights
 from dancerec.media.source import Contents
 from dancerec.utils.hashing import fingerprint
@@ -108,6 +108,9 @@ class Executor(Protocol):
     def transform(self, title: str, transform: ClipTransform, clips: StoredClips) -> StoredClips:
         """Where `transform`'s result for each clip is, as the feature `RESULT`."""
 
+    def results(self, transform: ClipTransform) -> dict[str, Table]:
+        """The table in which that keeps them."""
+
     def call(self, work: Callable[[str], Any]) -> Any:
         """`work(device)` on a worker, for what would be too much for the driver."""
 
@@ -162,6 +165,10 @@ class Stream(ABC):
     def inputs(self, clip: ClipFeatures) -> Arrays:
         """What its scorers start from. All its ensemble members share them."""
         return {}
+
+    def inputs_kept_by(self, clips: StoredClips) -> ClipTransform | None:
+        """A transform that fitting runs, and whose results can stand for `inputs`."""
+        return None
 
     def prepared(self, clip: ClipFeatures) -> Arrays:
         return clip.get(self.inputs_name) or self.inputs(clip)

@@ -60,19 +60,22 @@ class VectorStream(ClassifierStream):
 
     def fit(self, request: FitRequest) -> Arrays:
         train, whole, executor = request.train, request.whole or request.train, request.executor
-        described = executor.transform(request.title, _Describer(self, train), train.stored)
+        described = executor.transform(request.title, _Describer(self, train.stored), train.stored)
         fit = partial(_fit_kernel, described, train, request.classes, self.settings.seed)
         if len(whole) <= _KERNEL_ALONE:
             return fit()
         everything = described
         if request.whole:
-            describer = _Describer(self, whole, with_copies=False)
+            describer = _Describer(self, whole.stored, with_copies=False)
             everything = executor.transform(request.title, describer, whole.stored)
         linear = partial(_fit_linear, everything, whole, train, request.classes, self.settings.seed)
         return executor.call(partial(_better_of, fit, linear, train.labels))
 
     def inputs(self, clip: ClipFeatures) -> Arrays:
         return _vectors(self, [clip])
+
+    def inputs_kept_by(self, clips: StoredClips) -> ClipTransform:
+        return _Describer(self, clips.take([], self.reads))
 
     def scorer(self, state: Arrays, classes: int, device: str) -> Scorer:
         def novelty(name: str, vectors: np.ndarray) -> np.ndarray:
@@ -81,7 +84,10 @@ class VectorStream(ClassifierStream):
             return novelty_of(own, vectors)
 
         def score(clips: Sequence[ClipFeatures]) -> Scores:
-            described = _stacked(list(map(self.prepared, clips)))
+            prepared = map(self.prepared, clips)  # perhaps with augmented copies
+            described = _stacked(
+                [{name: rows[:1] for name, rows in one.items()} for one in prepared]
+            )
             inputs = inputs_of(state, described.pop(_VECTOR))
             logits = (linear_logits if "linear" in state else kernel_ridge_logits)(state, inputs)
             novelties = [novelty(name, vectors) for name, vectors in described.items()]
@@ -175,10 +181,12 @@ def _stacked(results: Sequence[Arrays]) -> Arrays:
 class _Describer(ClipTransform):
     is_light, few_clips = True, 40
 
-    def __init__(self, stream: VectorStream, clips: Examples, *, with_copies: bool = True) -> None:
+    def __init__(
+        self, stream: VectorStream, clips: StoredClips, *, with_copies: bool = True
+    ) -> None:
         self._stream, self._with_copies = stream, with_copies
         kind = "with copies" if with_copies else "alone"
-        self.identity = fingerprint(kind, stream.name, stream.recipe, clips.stored.recipes)
+        self.identity = fingerprint(kind, stream.name, stream.recipe, clips.recipes)
 
     def __call__(self, clips: Sequence[ClipFeatures]) -> list[Arrays | None]:
         copies = self._stream.augment if self._with_copies else lambda clip: ()

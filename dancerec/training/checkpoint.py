@@ -24,7 +24,7 @@ class Position:
 
     history: History  # of the finished epochs
     steps: int = 0  # into the next one
-    loss: float = 0  # the first worker's, summed over those steps
+    loss: float = 0.0  # the first worker's, summed over those steps
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,9 @@ class Fitter:
         union = Ensemble(
             streams, {name: list(own) for name, own in members.items()}, len(self.classes)
         )
-        return self.executor.transform("Scoring", union, clips)
+        kept = {one.inputs_name: one.inputs_kept_by(clips) for one in streams.values()}
+        tables = {name: self.executor.results(one)[RESULT] for name, one in kept.items() if one}
+        return self.executor.transform("Scoring", union, clips.beside(tables))
 
     def fit_fusion(
         self, fitted: FittedStreams, scored: StoredClips, *, is_final: bool = True

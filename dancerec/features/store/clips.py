@@ -84,6 +84,10 @@ class StoredClips:
     def of(self, keys: Sequence[str]) -> "StoredClips":
         return self.take(self.positions(keys))
 
+    def beside(self, tables: Mapping[str, Table]) -> "StoredClips":
+        """With whatever these tables have of the same clips."""
+        return StoredClips(self._clips, {**self._places, **self.find(self.keys, tables)._places})
+
     def positions(self, keys: Sequence[str]) -> np.ndarray:
         return pc.index_in(pa.array(keys, pa.string()), self._clips["key"]).to_numpy()
 
