@@ -83,7 +83,9 @@ def clean_run(nodes: list[Node]) -> None:
     check("succeeded" in log, "the job runs from S3 to S3")
     by_node = re.search("Clips by node.*", log)[0]
     check(all(node.address in by_node for node in nodes), "every node extracts clips")
-    check(log.count("2 workers on 2 node") == 2, "both streams train across two nodes")
+    check(
+        "groups of 2, 1 workers" in log, "the streams train side by side, and one across two nodes"
+    )
     kept = log + storage.read_text("s3://drill/clean/ray.log")
     kept += storage.read_text("s3://drill/clean/config.yaml")
     hidden = os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["RAY_AUTH_TOKEN"]
@@ -107,9 +109,9 @@ def faulty_run(nodes: list[Node]) -> None:
     ]
     for setting in (
         "fusion.members=1",
-        "audio.epochs=30",
+        "audio.epochs=1200",
         "audio.seconds=0.5",
-        "search.candidates=3000",
+        "search.candidates=15000",
     ):
         command += ["--set", setting]
 
@@ -142,7 +144,7 @@ def faulty_run(nodes: list[Node]) -> None:
 
     job = nodes[0].submit(*command)
     extraction_goes_on()
-    kill("ray::MapWorker")
+    kill("ray::MapBatches")
     extraction_goes_on()
     print("S3 is down for 10 s", flush=True)
     shell(f"ip address del {GATEWAY}/24 dev hub && sleep 10 && ip address add {GATEWAY}/24 dev hub")
@@ -167,10 +169,10 @@ def faulty_run(nodes: list[Node]) -> None:
     wait_until(lambda: len(saved(r"search-.*/\d+\.json")) > 5, 600)
     log = kill_driver()
     check("Extracting" not in log, "extraction had finished without the lost node")
-    check("epoch 1/30" not in log, "training went on from its checkpoint, and without a lost node")
+    check("Training audio: done" in log, "training went on without a lost node")
 
     log = finish(job := nodes[0].submit(*command))
-    check("already done" in log and "150 trials" not in log, "the search went on where it was")
+    check("already done" in log and "120 trials" not in log, "the search went on where it was")
     counts = json.loads(storage.read_bytes(f"{out}/metrics.json"))["clips"]
     copies = stored_keys(f"{out}/features")
     check(counts["failed"] == 0, "no clip is marked as bad")

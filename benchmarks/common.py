@@ -18,10 +18,19 @@ from dancerec import storage
 DANCEREC = [sys.executable, "-m", "dancerec"]
 
 
-def isolate(module: str) -> None:
+def isolate(module: str, *more_spaces: str) -> None:
     """Starts `module` again with a network and mounts of its own, so no packet can leave."""
     if "DANCEREC_ISOLATED" not in os.environ:
-        command = ["unshare", "--net", "--mount", sys.executable, "-um", module, *sys.argv[1:]]
+        command = [
+            "unshare",
+            "--net",
+            "--mount",
+            *more_spaces,
+            sys.executable,
+            "-um",
+            module,
+            *sys.argv[1:],
+        ]
         os.execvpe("unshare", command, os.environ | {"DANCEREC_ISOLATED": "1"})
     shell("ip link set lo up")
 
@@ -41,9 +50,11 @@ def shards(store: str) -> list[str]:
 
 
 def stored_keys(store: str) -> Counter[str]:
-    """How often each key is in the shards, read without dancerec's own index."""
+    """How often each key is in the shards of `mel`, read without dancerec's own index."""
     tables = (
-        pq.read_table(io.BytesIO(storage.read_bytes(s)), columns=["key"]) for s in shards(store)
+        pq.read_table(io.BytesIO(storage.read_bytes(s)), columns=["key"])
+        for s in shards(store)
+        if "/mel-" in s
     )
     return Counter(key for table in tables for key in table["key"].to_pylist())
 

@@ -34,10 +34,10 @@ def start(*arguments: object) -> subprocess.Popen[str]:
 
 def ctrl_c(folder: Path, table: Path) -> None:
     out = folder / "interrupted"
-    settings = ["--set", "fusion.members=1", "--set", "search.candidates=5000"]
+    settings = ["--set", "fusion.members=1", "--set", "search.candidates=20000"]
     stages = {
         "extraction": (table, "features/**/*.parquet"),
-        "training": (folder / "songs", "work/**/checkpoint.safetensors"),
+        "training": (folder / "songs", "tensorboard/*/events.*"),
         "the search": (folder / "songs", "work/search-*/*.json"),
     }
     for stage, (corpus, sign) in stages.items():

@@ -1,6 +1,6 @@
 """How time, memory and disk grow with a corpus.
 
-python -m benchmarks.scale [rows] [files] [object]     as root, with `weed` on the PATH
+python -m benchmarks.scale [rows] [files] [object] [shards]     as root, with `weed` on the PATH
 """
 
 import json
@@ -14,8 +14,9 @@ from pathlib import Path
 
 import boto3
 import numpy as np
+import pandas as pd
 
-from benchmarks.common import DANCEREC, descendants, isolate, peak_memory
+from benchmarks.common import DANCEREC, check, descendants, isolate, peak_memory
 from dancerec import storage
 from dancerec.config.settings import Settings
 from dancerec.corpus.reader import read_corpus
@@ -96,6 +97,24 @@ def many_files(folder: Path) -> None:
     print(f"Ten times the files: {many / few:.2f}x per clip, {growth:.2f}x memory")
 
 
+def small_commits(folder: Path) -> None:
+    """20,000 clips of 20 kB, committed one or two at a time, and then compacted."""
+    table, rng, keys = Store(str(folder)).table("made-up", 1), np.random.default_rng(0), []
+    while len(keys) < 20_000:
+        keys += (batch := [str(len(keys) + n) for n in range(rng.integers(1, 3))])
+        table.write(batch[0], [(key, key, {"x": np.zeros(20_000, "u1")}) for key in batch])
+    before, started = len(os.listdir(table.location)), time.time()
+    for shards in table.merges():
+        table.merge(shards)
+    table.index()
+    after, took = len(os.listdir(table.location)), time.time() - started
+    check(after <= 100, f"{before:,} files became {after} in {took:.0f} s")
+    check(
+        sorted(pd.read_parquet(table.location)["key"]) == sorted(keys),
+        "pandas reads a row per clip",
+    )
+
+
 def large_object(folder: Path) -> None:
     """The decoder's memory and disk for a video of several GB on S3, and for two hours of one."""
     from dancerec.features import make_features
@@ -128,7 +147,12 @@ def large_object(folder: Path) -> None:
 def main() -> None:
     isolate(__spec__.name)
     os.environ |= servers.AWS_ENVIRONMENT | {"RAY_ADDRESS": "local"}
-    measurements = {"rows": long_list, "files": many_files, "object": large_object}
+    measurements = {
+        "rows": long_list,
+        "files": many_files,
+        "object": large_object,
+        "shards": small_commits,
+    }
     for name in sys.argv[1:] or measurements:
         with tempfile.TemporaryDirectory() as folder:
             measurements[name](Path(folder))

@@ -4,9 +4,14 @@
 #   ray dashboard cluster/aws.yaml     # an SSH tunnel: the only way to the dashboard
 #
 # First deploy infra/bucket.yaml and push infra/Dockerfile's image, then fill in the CAPITALS.
+# MACHINE_IMAGE needs Docker, NVIDIA's container toolkit and driver 580 or later. This finds one:
+#
+#   aws ssm get-parameter --query Parameter.Value --name \
+#     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
 cluster_name: dancerec
 auth_mode: token
 max_workers: 8
+upscaling_speed: 100  # all that a stage asks for, at once
 idle_timeout_minutes: 5
 
 provider:
@@ -32,6 +37,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      ImageId: &image MACHINE_IMAGE
       IamInstanceProfile: {Name: HEAD_PROFILE}
       MetadataOptions: &metadata {HttpTokens: required}
       BlockDeviceMappings: &disk
@@ -43,6 +49,7 @@ available_node_types:
     resources: {CPU: 16, GPU: 1}
     node_config:
       InstanceType: g6.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: WORKER_PROFILE}
       MetadataOptions: *metadata

@@ -2,8 +2,10 @@
 #
 #   kubectl apply -f cluster/rayjob.yaml
 #
-# The service account `dancerec` needs access to the bucket, and the rights that Ray's autoscaler
-# has, which KubeRay binds to it. The dashboard is a ClusterIP service behind a token.
+# The GPU nodes need NVIDIA's device plugin and driver 580 or later.
+# The service account `dancerec`, which you make, needs access to the bucket, and the rights that
+# Ray's autoscaler has, which KubeRay binds to it. The dashboard is a ClusterIP service behind
+# a token.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -37,8 +39,8 @@ spec:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 8
         rayStartParams: {}
         template:

@@ -115,6 +115,12 @@ Resources:
                   StringEquals:
                     ec2:ResourceTag/ray-cluster-name: !Ref ClusterName
               - Effect: Allow
+                Action: iam:CreateServiceLinkedRole  # an account's first spot request does so
+                Resource: !Sub "arn:${AWS::Partition}:iam::${AWS::AccountId}:role/aws-service-role/spot.amazonaws.com/*"
+                Condition:
+                  StringEquals:
+                    iam:AWSServiceName: spot.amazonaws.com
+              - Effect: Allow
                 Action: iam:PassRole
                 Resource: !GetAtt WorkerRole.Arn
 

@@ -1,11 +1,13 @@
 """Features made up by a test, put in a real store."""
 
-from tempfile import TemporaryDirectory, mkdtemp
+from itertools import islice
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from dancerec.features.store import Store, StoredClips, Writer
 from dancerec.streams.base import RESULT, Examples, FitRequest
+from dancerec.streams.vector import VectorStream
 
 
 class Here:
@@ -18,12 +20,28 @@ class Here:
         return list(map(evaluate, trials))
 
     def transform(self, title, transform, clips):
-        results = transform([clips.load(n) for n in range(len(clips))])
-        rows = [{RESULT: result} for result in results]
-        return stored_examples(mkdtemp(dir=self._folder.name), rows, [], keys=clips.keys).stored
+        [table] = self.results(transform).values()
+        due = clips.of(list(StoredClips.find(clips.keys, {RESULT: table}).lacking()))
+        keys, features = iter(due.keys), iter(due)
+        while part := list(islice(keys, 2000)):
+            results = transform(list(islice(features, len(part))))
+            table.write(part[0], list(zip(part, part, results, strict=True)))
+        return StoredClips.find(clips.keys, {RESULT: table})
+
+    def results(self, transform):
+        return {RESULT: Store(self._folder.name).table("results", transform.identity)}
 
     def call(self, work):
         return work("cpu")
+
+
+class Given(VectorStream):
+    """Its description is its feature."""
+
+    reads = ("x",)
+
+    def describe(self, clip):
+        return clip["x"]["x"]
 
 
 def fitted(stream, train, classes):
@@ -31,8 +49,8 @@ def fitted(stream, train, classes):
     return state, stream.scorer(state, classes, "cpu")
 
 
-def stored_examples(folder, clips, labels, name="train", keys=None):
-    keys = keys or [f"{name}-{number}" for number in range(len(clips))]
+def stored_examples(folder, clips, labels, name="train"):
+    keys = [f"{name}-{number}" for number in range(len(clips))]
     tables = {feature: Store(str(folder)).table(feature, "made up") for feature in clips[0]}
     writer = Writer(tables, keys)
     for key, clip in zip(keys, clips, strict=True):

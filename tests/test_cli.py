@@ -64,3 +64,22 @@ def test_a_corpus_that_cannot_work_stops_before_ray_starts(tmp_path):
     assert "Add clips" in done.stderr
     assert "Ray" not in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("call", "status"),
+    [
+        ("--help", 0),
+        ("check {clip}", 0),
+        ("run {folder} --out {folder}/out --streams visoin", 2),
+        ("index {folder}/absent --out {folder}/out", 1),
+        ("predict zero-shot {folder}/absent.mp4", 1),
+        ("evaluate {folder}/absent {clip} --out {folder}/out", 1),
+    ],
+)
+def test_help_check_and_mistakes_import_neither_torch_nor_ray(call, status, tmp_path):
+    for name in ("torch", "ray"):  # in the place of the real ones, in every process
+        (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")
+    words = call.format(folder=tmp_path, clip=files.write(tmp_path / "clip.mp4", seconds=1)).split()
+    dancerec(*words, status=status, before=["env", f"PYTHONPATH={tmp_path}"])
+    assert not (tmp_path / "imported").exists()

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from importlib.resources import files
 from pathlib import Path
 from zipfile import ZipFile
@@ -9,6 +10,8 @@ import jsonschema
 import pytest
 import yaml
 from ray._private.runtime_env.packaging import create_package
+from ray.autoscaler._private.auth_token import AUTH_TOKEN_REMOTE_PATH
+from ray.autoscaler._private.command_runner import DockerCommandRunner
 
 from dancerec.config.job_files import load_settings
 from tests.test_corpus import touch
@@ -27,6 +30,42 @@ def test_the_launcher_file_fits_rays_schema_and_hides_the_dashboard():
     )
     assert launcher["auth_mode"] == "token"
     assert "--dashboard-host=127.0.0.1" in launcher["head_start_ray_commands"][-1]
+
+
+def test_the_launchers_docker_command_gives_a_worker_its_token_and_its_gpus():
+    launcher, dockerfile = load("cluster/aws.yaml"), (ROOT / "infra/Dockerfile").read_text()
+    image_env = " ".join(re.findall(r"^ENV (.*)", dockerfile, re.MULTILINE)).split()
+    answers = {
+        ".Config.Env": json.dumps(image_env),
+        ".Runtimes": "map[nvidia:{nvidia-container-runtime}]",
+        "command -v": "/usr/bin/docker",
+        "meminfo": "MemAvailable: 60000000 kB",
+        ".State.Running": "false",
+    }
+    commands = []
+
+    def run(command, **options):
+        commands.append(command)
+        return next((answer for part, answer in answers.items() if part in command), "").encode()
+
+    runner = DockerCommandRunner(
+        launcher["docker"],
+        log_prefix="",
+        node_id="worker",
+        provider=None,
+        auth_config=launcher["auth"],
+        cluster_name=launcher["cluster_name"],
+        process_runner=None,
+        use_internal_ip=True,
+    )
+    runner.ssh_command_runner.run = run  # in the place of a host
+    runner.run_init(as_head=False, file_mounts={AUTH_TOKEN_REMOTE_PATH: "token"}, sync_run_yet=True)
+    [start] = (command for command in commands if "docker run" in command)
+    [user] = re.findall(r"^USER (\w+)", dockerfile, re.MULTILINE)
+    assert f":/home/{user}/.ray/auth_token " in start
+    assert "--runtime=nvidia" in start
+    assert "NVIDIA_VISIBLE_DEVICES=all" in image_env
+    assert all("ImageId" in n["node_config"] for n in launcher["available_node_types"].values())
 
 
 def test_the_rayjob_hides_the_dashboard():

@@ -11,6 +11,9 @@ from dancerec.evaluation import metrics
 from dancerec.fusion import fit_fusion
 from dancerec.fusion import vectors as vectors_of
 from dancerec.fusion.search import draw_candidates, search_svms
+from dancerec.fusion.spare import find_spare
+from dancerec.fusion.weighted import WeightedFusion
+from dancerec.streams import make_streams
 
 
 def here(title, evaluate, trials):
@@ -180,3 +183,27 @@ def test_without_successive_halving_many_classes_get_every_candidate_and_every_f
     expected, _ = Svm.fit(Candidate(**summary["best"]), vectors_of(scores), labels, folds, 60)
     assert len(summary["tried"]) == 8
     assert fusion.svm.sharpness == expected.sharpness
+
+
+@pytest.mark.parametrize(
+    ("skills", "spare"),
+    [
+        (
+            {"xclip": 9, "movement": 2},
+            {
+                "xclip": ["vision", "vision-frozen", "audio", "rhythm", "kinematics", "movement"],
+                "rhythm": ["audio"],
+            },
+        ),
+        (
+            {"xclip": 1, "movement": 2, "audio": 2},
+            {"xclip": ["vision", "vision-frozen", "rhythm"], "rhythm": []},
+        ),
+    ],
+)
+def test_only_streams_that_do_not_help_are_spare(skills, spare):
+    streams = make_streams(Settings(streams="vision,audio,rhythm,kinematics,movement,xclip"))
+    rng, labels = np.random.default_rng(0), np.arange(600) % 4
+    scores = rng.normal(size=(600, len(streams), 4))
+    scores[np.arange(600), :, labels] += [skills.get(name, 0) for name in streams]
+    assert find_spare(WeightedFusion.fit(scores, labels), scores, labels, streams) == spare

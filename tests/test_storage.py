@@ -8,8 +8,9 @@ from contextlib import suppress
 import pytest
 
 from dancerec import storage
-from dancerec.errors import StorageError, UsageError
-from tests import servers
+from dancerec.errors import StorageError, StorageOutage, UsageError
+from dancerec.media.decoder import Decoder
+from tests import files, servers
 
 
 @pytest.fixture(params=["local", "s3"])
@@ -104,6 +105,47 @@ def test_an_archived_object_says_how_to_get_it_back(endpoint):
             storage.read_bytes("s3://cold/clip")
         client.restore_object(Bucket="cold", Key="clip", RestoreRequest={"Days": 1})
         assert storage.read_bytes("s3://cold/clip") == b"video"
+
+
+def test_lost_credentials_are_never_the_clips_fault(s3, monkeypatch):
+    source = files.source(files.dances(s3, 1)[0])
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(StorageOutage, match="no AWS credentials"):
+        Decoder().contents(source)
+
+
+def test_a_public_bucket_is_read_without_credentials_and_those_that_come_later_are_used(
+    endpoint, monkeypatch
+):
+    with servers.moto() as port:
+        endpoint(port)
+        client = storage.s3.client()
+        client.create_bucket(Bucket="open")
+        client.put_object(Bucket="open", Key="public", Body=b"video", ACL="public-read")
+        client.put_object(Bucket="open", Key="private", Body=b"secret")
+        with monkeypatch.context() as patch:
+            patch.delenv("AWS_ACCESS_KEY_ID")
+            storage.s3.client.cache_clear()
+            assert storage.read_bytes("s3://open/public") == b"video"
+            with pytest.raises(StorageOutage, match="no AWS credentials"):
+                storage.read_bytes("s3://open/private")
+        assert storage.read_bytes("s3://open/private") == b"secret"
+
+
+def test_a_requester_pays_only_if_they_have_said_so(s3, monkeypatch):
+    def payer():
+        storage.s3.client.cache_clear()
+        seen = []
+        storage.s3.client().meta.events.register(
+            "before-send.s3", lambda request, **_: seen.append(request)
+        )
+        storage.write_bytes(f"{s3}/file", b"")
+        storage.s3.client.cache_clear()
+        return seen[0].headers.get("x-amz-request-payer")
+
+    assert payer() is None
+    monkeypatch.setenv("AWS_REQUEST_PAYER", "requester")
+    assert payer() == b"requester"
 
 
 def test_credentials_in_a_location_are_refused_unquoted():

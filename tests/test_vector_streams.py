@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
 
 from dancerec.classifiers import kernel_ridge
 from dancerec.classifiers.kernel_ridge import HELD_OUT
@@ -14,10 +15,12 @@ from dancerec.features import make_features
 from dancerec.features.pose.features import Tracks
 from dancerec.media.source import Sound
 from dancerec.pipeline import demo
+from dancerec.streams import vector
+from dancerec.streams.base import FitRequest
 from dancerec.streams.kinematics import Kinematics
 from dancerec.streams.rhythm import Rhythm, find_beats
 from tests import files
-from tests.examples import fitted, stored_examples
+from tests.examples import Given, Here, fitted, stored_examples
 from tests.test_features import extract
 
 SETTINGS = Settings()
@@ -132,3 +135,24 @@ def test_held_out_scores_know_nothing_of_their_own_labels():
     labels = np.arange(200) % 4
     state = fit(blobs(labels, 0, apart=0), labels)
     assert np.mean(state[HELD_OUT].argmax(axis=1) == labels) < 0.35
+
+
+def test_with_many_classes_the_classifier_learns_from_clips_beyond_its_sample(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(vector, "_KERNEL_ALONE", 1000)
+    rng, labels = np.random.default_rng(0), np.arange(8000) % 100
+    vectors = 0.55 * rng.normal(size=(100, 40))[labels] + rng.normal(size=(8000, 40))
+    clips, stream = [{"x": {"x": one}} for one in vectors], Given(Settings())
+    whole = stored_examples(tmp_path, clips[:6000], labels[:6000])
+    sample = whole.where(np.arange(6000) < 400)
+    state = stream.fit(FitRequest("", sample, 100, Here(), whole))
+    ours, alone = (
+        np.mean(score(clips[6000:]).logits.argmax(axis=1) == labels[6000:])
+        for score in (stream.scorer(state, 100, "cpu"), fitted(stream, sample, 100)[1])
+    )
+    rival = (
+        LogisticRegression().fit(vectors[:6000], labels[:6000]).score(vectors[6000:], labels[6000:])
+    )
+    assert ours > max(rival - 0.01, alone + 0.1)
+    assert state["held_out"].shape == (400, 100)

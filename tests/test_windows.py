@@ -18,11 +18,11 @@ from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
 from dancerec.media.decoder import Decoder
 from dancerec.media.source import FrameRequest
-from dancerec.media.windows import cut, own_pieces
+from dancerec.media.windows import cut, own_pieces, shared_pieces
 from dancerec.pipeline import demo
 from dancerec.pipeline.train import train
 from dancerec.pipeline.words_table import words_table
-from tests import files
+from tests import files, skeletons
 from tests.commands import dancerec, json_lines, rows
 
 JOB = str(Path(__file__).parents[1] / "jobs/folk-dances.yaml")
@@ -164,3 +164,34 @@ def test_the_papers_table_has_its_17_rows(job, archive, capsys):
     assert [line.split("  ")[0] for line in lines] == [
         "BoW 10", "BoW 40", *["GoW 10"] * 5, *["GoW 40"] * 5, *["GoW 10 through 40"] * 5,
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("span", [(0, 8), (2.6, 10.6), (7.3, 13)])
+def test_sound_and_skeletons_that_are_sliced_from_pieces_are_those_of_the_window(span, tmp_path):
+    tune = demo.play("swing", 0.5, np.random.default_rng(0), seconds=13) * np.geomspace(
+        0.1, 1, 13 * 22_050
+    )
+    song = files.write(
+        tmp_path / "song.wav", seconds=13, video=None, audio="pcm_s16le", sample_rate=22_050,
+        play=lambda t: tune[np.round(t * 22_050).astype(int)].astype("f4"),
+    )  # fmt: skip
+    dancer = skeletons.save(tmp_path / "dancer.npz", skeletons.dance("left", seconds=13))
+    extractor = Extractor(
+        make_features(["mel", "onsets", "tracks"], SETTINGS), device="cpu", timeout_seconds=60
+    )
+    [heard], [seen] = (
+        extractor.sweep(files.source(p), np.array([span]), shared_pieces(13))
+        for p in (song, dancer)
+    )
+    np.testing.assert_equal(
+        seen["tracks"], extractor.extract(files.source(dancer, *span)).features["tracks"]
+    )
+    whole = extractor.extract(files.source(song)).features
+    for name, array in (("mel", "levels"), ("onsets", "strength")):
+        columns = whole[name]["seconds"].searchsorted(heard[name]["seconds"] - 0.005)
+        assert (np.diff(columns) == 1).all()
+        assert heard[name]["seconds"][[0, -1]] == pytest.approx(span, abs=0.05)
+        assert (
+            np.corrcoef(heard[name][array].ravel(), whole[name][array][:, columns].ravel())[0, 1]
+            > 0.99
+        )

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import extraction, frames, fusion, prediction, search, training
+from benchmarks.speed import extraction, frames, fusion, growth, index, release, search, training
 from benchmarks.speed.bench import CORES, Bench, pin_cores
 from benchmarks.speed.sheet import Sheet
-from dancerec.utils import hardware
+from dancerec.networks.speedups import fast_dtype
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part.measure
-    for part in (frames, extraction, training, search, fusion, prediction)
-}
+    for part in (release, growth, index, frames, extraction, training, search, fusion)
+} | {"run": release.measure_run, "memory": growth.measure_memory}
 
 
 def main() -> None:
@@ -27,11 +27,13 @@ def main() -> None:
     parser.add_argument("--video2dataset", metavar="PYTHON", help="of its own environment")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--model", type=_absolute, help="a default model of the clips' own corpus")
+    parser.add_argument("--released-model", type=_absolute, help="any default one of the release")
     options = parser.parse_args()
     corpus = options.corpus.absolute()
-    clips = sorted(corpus.glob("*/*.mp4"))
+    clips = sorted(corpus.rglob("*.mp4"))
     sizes = Counter(clip.parent for clip in clips).values()
-    if len(sizes) < 2 or min(sizes) < 3:  # or the last part could not train its model
+    if (len(sizes) < 2 or min(sizes) < 3) and not options.model and options.only != ["run"]:
         parser.error(
             f"{corpus} needs two or more subfolders, each with at least three MP4s. "
             "Name another: make bench CLIPS=videos"
@@ -40,16 +42,29 @@ def main() -> None:
     logging.getLogger("ray").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         rounds, sheet = range(options.rounds), Sheet()
-        bench = Bench(corpus, clips, Path(scratch), rounds, sheet, options.video2dataset)
+        bench = Bench(
+            corpus,
+            clips,
+            Path(scratch),
+            rounds,
+            sheet,
+            options.video2dataset,
+            options.model,
+            options.released_model,
+        )
         for name in options.only:
             PARTS[name](bench)
     print(
         f"\n{len(clips)} clips, {len(rounds)} rounds, {CORES} cores with "
-        f"{torch.backends.cpu.get_cpu_capability()}, computing in {hardware.fast_dtype('cpu')}\n"
+        f"{torch.backends.cpu.get_cpu_capability()}, computing in {fast_dtype('cpu')}\n"
     )
     print(sheet)
     if torch.cuda.is_available():
-        print("\nThere is a GPU. `python -m benchmarks.gpu VIDEO` measures it.")
+        print("\nThere is a GPU. `python -m benchmarks.gpu` measures it.")
+
+
+def _absolute(path: str) -> Path:
+    return Path(path).absolute()
 
 
 if __name__ == "__main__":

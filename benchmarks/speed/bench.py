@@ -24,6 +24,8 @@ class Bench:
     rounds: range
     sheet: Sheet
     video2dataset: str | None  # the Python of its environment
+    model: Path | None
+    released_model: Path | None
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

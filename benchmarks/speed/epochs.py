@@ -2,10 +2,10 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from itertools import islice, repeat
+from itertools import count, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,11 @@ class _Stop(Exception):
 def our_loop(training: Trainer, group: WorkerGroup, watch: Watch | None = None) -> float:
     """The first epoch warms up, and the second is timed."""
     steps, ends = training.steps_per_epoch, []
+    numbers = count(1)
     watch = watch or nullcontext()
 
-    def report(step: int, remark: str) -> None:
+    def report(is_last: bool, figures: Callable[[], Any]) -> None:
+        step = next(numbers)
         if step == steps:
             watch.__enter__()
         if step % steps == 0:
@@ -50,12 +52,11 @@ def our_loop_without_ray(training: Trainer, device: str, watch: Watch | None = N
 
 
 class _InMemory(Trainer):
-    def batches(self, epochs: range, group: WorkerGroup) -> Iterator[Any]:
-        loading = super().batches(epochs, group)
+    def batches(self, first: int, group: WorkerGroup) -> Iterator[Any]:
+        loading = super().batches(first, group)
         batch = next(loading)
         loading.close()
-        while True:
-            yield batch
+        yield from repeat(batch, self.steps - first)
 
 
 def our_step(training: Trainer, device: str, watch: Watch | None = None) -> float:

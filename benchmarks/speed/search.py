@@ -19,7 +19,7 @@ from dancerec.fusion.search import search_svms
 
 _VECTORS, _CLASSES = 1105, 16
 _LINE = Line(
-    "the 500 by 10 search, with successive halving", "scikit-learn's RandomizedSearchCV", 2, "s"
+    "the 500 by 10 search, with successive halving", "scikit-learn's RandomizedSearchCV", 8, "s"
 )
 
 

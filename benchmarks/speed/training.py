@@ -1,6 +1,5 @@
 """An epoch of `vision` on Ray Train, beside a plain loop and beside its own bare step."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,12 @@ from benchmarks.speed import epochs
 from benchmarks.speed.bench import CORES, Bench
 from benchmarks.speed.sheet import Line, new_process, seconds
 from dancerec.config.settings import Settings
-from dancerec.features import make_features
 from dancerec.features.store import Store, StoredClips
 from dancerec.inference.recognizer import source_at
+from dancerec.networks.speedups import fast_dtype
 from dancerec.streams.base import Examples
 from dancerec.streams.vision import Vision
 from dancerec.training.trainer import Trainer, WorkerGroup
-from dancerec.utils import hardware
 from tests.files import manifest
 
 _STEPS = 3
@@ -24,7 +22,7 @@ _WORK, _UNIT = "an epoch of `vision`", "s per step"
 
 
 def measure(bench: Bench) -> None:
-    target = 2.5 if hardware.fast_dtype("cpu") == torch.bfloat16 else None
+    target = 2.5 if fast_dtype("cpu") == torch.bfloat16 else None
     plain = Line(_WORK, "a plain fp32 loop with a DataLoader", target, _UNIT)
     in_memory = Line(_WORK, "our own step on a batch in memory", 0.9, _UNIT)
     without_ray = Line(_WORK, "the same loop without Ray", None, _UNIT)
@@ -32,8 +30,11 @@ def measure(bench: Bench) -> None:
     for _ in bench.rounds:
         result = bench.folder() / "seconds"
         with bench.cluster() as cluster:
-            loop, batch = partial(_on_worker, training, result), training.stream.training.batch_size
-            whole = seconds(partial(cluster.train, "Training", loop, steps=1, batch=batch))
+            whole = seconds(
+                cluster.train,
+                "Training",
+                [_Timed(**vars(training) | {"folder": str(result.parent)})],
+            )
         ours = float(result.read_text())
         bench.sheet.note("start-up of training's worker, s", whole - 2 * _STEPS * ours)
         for line, *rival in (
@@ -46,13 +47,15 @@ def measure(bench: Bench) -> None:
                 bench.sheet.compare(line, ours=ours, theirs=process.submit(*rival).result())
 
 
-def _on_worker(training: Trainer, result: Path, group: WorkerGroup) -> None:
-    result.write_text(str(epochs.our_loop(training, group)))
+class _Timed(Trainer):
+    def run(self, group: WorkerGroup) -> None:
+        took = epochs.our_loop(Trainer(**vars(self)), group)
+        Path(self.folder, "seconds").write_text(str(took))
 
 
 def _training(bench: Bench) -> Trainer:
     stream = Vision(Settings().changed({"vision.min_steps": 0}))
-    features, store = make_features(stream.reads, stream.settings), Store(str(bench.folder()))
+    features, store = stream.features(), Store(str(bench.folder()))
     sources = [source_at(clip) for clip in bench.clips]
     with bench.cluster() as cluster:
         cluster.extract("Extracting", manifest(sources), features, store)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any, BinaryIO
 
 import av
@@ -118,7 +119,8 @@ class Recording(MediaReader):
 
     def _new_cursor(self, *, cautious: bool) -> pictures.Cursor:
         assert self._picture and self._video
-        if self._bytes and not cautious and self._suits_decord():
+        # The default image leaves decord out, since its FFmpeg may not be passed on.
+        if self._bytes and not cautious and self._suits_decord() and find_spec("decord"):
             return pictures.DecordCursor(self._bytes, self._video)
         reader = self._reader(self._picture, 1 if cautious else self._threads)
         return pictures.PyavCursor(reader, self._video)
