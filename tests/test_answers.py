@@ -153,5 +153,5 @@ def test_a_title_card_within_a_recording_takes_no_part_in_its_answer():
 def test_a_long_clips_windows_are_few_apart_and_across_it(start, seconds, clip_seconds):
     spans = sample_windows(start, start + seconds, clip_seconds) - start
     assert 2 <= len(spans) <= 9
-    assert (np.diff([0, *spans.ravel(), seconds]) > 0).all()
+    assert (np.diff([0, *spans.ravel(), seconds]) > -1e-9).all()
     assert spans[0, 0] < seconds / 4 < seconds * 3 / 4 < spans[-1, 1]

@@ -189,7 +189,7 @@ def test_evaluate_leaves_out_what_the_model_has_seen_and_compares_two(moves, tmp
 
 
 def test_a_moved_archive_is_not_extracted_again_and_its_tables_still_work(moves, tmp_path, s3):
-    show = np.concatenate([skeletons.dance(move, seconds=8) for move in ("left", "right")])
+    show = np.concatenate([skeletons.dance(move, 300, seconds=8) for move in ("left", "right")])
     skeletons.save(tmp_path / "here/archive/show.npz", show)
     job = {"store": f"{tmp_path}/store", "settings": moves.settings}
     assert (
@@ -249,7 +249,8 @@ def test_label_studio_takes_the_export_and_an_edit_there_trains_a_model(moves, t
     interface.validate()
     for task in tasks:
         [prediction] = task["predictions"]
-        assert interface.validate_task(task) and interface.validate_prediction(prediction)
+        assert interface.validate_task({"data": task["data"]})
+        assert interface.validate_prediction(prediction)
         assert "model-labelled" in prediction["model_version"]
     for task in tasks[:3]:
         task["annotations"] = [{"result": task["predictions"][0]["result"]}]

@@ -44,7 +44,7 @@ def test_check_shows_a_person_the_corpus(corpus):
 def test_help_needs_neither_torch_nor_ray():
     done = dancerec("--help", python=["-Ximporttime"])
     commands = re.findall(r"^  ([\w-]+)  ", done.stdout.partition("Commands:")[2], re.MULTILINE)
-    assert len(commands) == 11
+    assert len(commands) == 15
     assert all(f"dancerec {command} " in done.stdout for command in commands)
     assert not re.search(r"\| +(torch|ray)$", done.stderr, re.MULTILINE)
 
@@ -59,9 +59,9 @@ def test_a_wrong_call_exits_with_2(corpus, tmp_path):
 
 
 def test_a_corpus_that_cannot_work_stops_before_ray_starts(tmp_path):
-    touch(tmp_path, "videos/salsa/a.mp4", "videos/salsa/b.mp4", "videos/tango/c.mp4")
+    touch(tmp_path, "videos/salsa/a.mp4", "videos/salsa/b.mp4")
     done = dancerec("run", tmp_path / "videos", "--out", tmp_path / "out", status=1)
-    assert "Add clips" in done.stderr
+    assert "only the class 'salsa'" in done.stderr
     assert "Ray" not in done.stderr
     assert not (tmp_path / "out").exists()
 

@@ -149,7 +149,7 @@ def test_a_pilot_of_timelines_on_gpus_books_their_time_and_counts_recordings(on_
     model, windows = (f"{on_s3[0]}/out", None, None), {"window_seconds": 1, "step_seconds": 0.5}
     metrics = label_segments(model, f"{on_s3[0]}/corpus", **job, **windows)
     assert (metrics["clips"]["extracted"], metrics["pilot"]["corpus_clips"]) == (8, 12)
-    assert 0 < metrics["pilot"]["timed_clips"] < 8
+    assert metrics["pilot"]["timed_clips"] == 8  # the first too, by its later pieces
     assert min(metrics["pilot"]["gpu_hours"], metrics["pilot"]["cpu_hours"]) > 0
 
 

@@ -136,7 +136,9 @@ def test_training_takes_a_request_per_twenty_examples_and_any_workers_share_the_
     member = [number for number in range(0, count, 2) if number % 7]
     blocks = dataset.Blocks(StoredClips.find(list(map(str, member)), own), batch_size=16)
     requests, batches = [], blocks.shuffled(len(member) // 16 + 1, np.random.default_rng(0))
-    storage.s3.client().meta.events.register("before-send.s3", lambda **_: requests.append(1))
+    storage.s3.client(signed=True).meta.events.register(
+        "before-send.s3", lambda **_: requests.append(1)
+    )
     for rank in range(4):
         mine = batches[:, blocks.places(rank, 4)]
         read = [[clip["x"]["x"][0] for clip in batch] for batch in blocks.read(mine)]

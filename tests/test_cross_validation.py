@@ -90,9 +90,9 @@ def test_five_folds_share_five_fits_and_none_sees_its_test_clips(tmp_path):
 def test_no_network_goes_without_a_class_for_the_sake_of_sharing(tmp_path, monkeypatch):
     learnt = []
 
-    def states(self, title, stream, due):
-        learnt.extend(set(one.train.labels) for one in due.values())
-        return [{"nothing": np.zeros(1)} for _ in due]
+    def states(self, due):
+        learnt.extend(set(one.train.labels) for _, one in due.values())
+        return [(place, {"nothing": np.zeros(1)}) for place in due]
 
     monkeypatch.setattr(Fitter, "_states", states)
     clips = replace(tones(tmp_path, 12), labels=np.arange(12) // 3)

@@ -144,9 +144,9 @@ def test_three_real_dancers_are_found_upright_and_apart(data):
 
 
 def test_pruning_blazepose_changes_none_of_its_joints():
-    published = BLAZEPOSE_WEIGHTS.fetch().read_bytes()
+    file = BLAZEPOSE_WEIGHTS.fetch()
     patch, answers = np.random.default_rng(0).random((1, 256, 256, 3), np.float32), []
-    for model in (published, blazepose.prune(published)):
+    for model in (file.read_bytes(), blazepose._packed(blazepose._pruned(file))):
         interpreter = Interpreter(model_content=model)
         interpreter.allocate_tensors()
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], patch)

@@ -158,7 +158,7 @@ def test_successive_halving_finds_about_as_good_an_svm_as_trying_every_fold():
         for race in (True, False)
     )
     finishers = {candidate: score for candidate, score in raced.items() if score}
-    assert len(finishers) == 10
+    assert len(finishers) == 3  # of 50, and then of 10
     assert finishers.items() <= whole.items()
     assert max(finishers.values()) >= max(whole.values()) - 0.02
 

@@ -55,7 +55,7 @@ def tuned(tmp_path_factory):
 def test_the_rgb_tower_sees_which_way_time_runs(tuned, tmp_path):
     stream, state = tuned
     unseen = played_both_ways(tmp_path, 15, "unseen")
-    logits, _ = stream.scorer(state, 2, "cpu")([unseen.stored.load(n) for n in range(len(unseen))])
+    logits, *_ = stream.scorer(state, 2, "cpu")([unseen.stored.load(n) for n in range(len(unseen))])
     assert np.mean(logits.argmax(axis=1) == unseen.labels) >= 0.9
 
 

@@ -19,7 +19,9 @@ def test_a_recordings_answer_is_the_mean_of_its_windows(classes, windows, seed):
         identity="",
         settings=Settings().changed({"windows.length": 4}),
         classes=[str(number) for number in range(classes)],
-        probabilities=lambda clips: [{"model": row, "doubt": [0]} for row in probabilities],
+        probabilities=lambda clips: [
+            {"model": row, "doubt": [0], "sketch": row} for row in probabilities
+        ],
     )
     top, mean = TopK(predictor), probabilities.mean(axis=0)
     whole = files.manifest([Source(File("/a.mp4", 1, ""))])

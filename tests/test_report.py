@@ -52,7 +52,7 @@ def large(tmp_path_factory):
     }
     families = {HOSTILE[0]: [names[2].upper(), names[3]]}
     manifest = Manifest.of([Clip(f"/{HOSTILE[1]}.mp4")], "/").with_columns(reason=HOSTILE[:1])
-    results = record_files(manifest, Settings(families=families), record)
+    results = record_files(manifest, Settings(families=families), record, "features")
     pictured = range(data.MAPPED_CLIPS + data.PICTURED_MISTAKES)
     shown = {
         "classes": names,

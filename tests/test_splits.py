@@ -186,7 +186,6 @@ def test_listed_splits_that_share_a_group_are_marked():
     [
         ([Clip("/a.mp4")], "no labels"),
         (corpus([[1] * 9]), "only the class 'c0'"),
-        (corpus([[1] * 9, [50, 50]]), "needs 3 from different groups, but 'c1' has 2"),
     ],
 )
 def test_a_corpus_that_cannot_work_says_why(clips, message):

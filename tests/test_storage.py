@@ -136,7 +136,7 @@ def test_a_requester_pays_only_if_they_have_said_so(s3, monkeypatch):
     def payer():
         storage.s3.client.cache_clear()
         seen = []
-        storage.s3.client().meta.events.register(
+        storage.s3.client(signed=True).meta.events.register(
             "before-send.s3", lambda request, **_: seen.append(request)
         )
         storage.write_bytes(f"{s3}/file", b"")

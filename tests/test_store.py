@@ -94,7 +94,7 @@ def test_a_newer_format_is_refused(tmp_path):
     ("change", "stale"),
     [
         ({"flow.full_speed": 1}, {"flow"}),
-        ({"chunks.count": 5}, {"frames", "flow", "pose"}),
+        ({"chunks.count": 5}, {"frames", "flow"}),
         ({"mel.max_seconds": 10}, {"mel"}),
         ({"vision.epochs": 1, "resources.extract_workers": 9, "seed": 1}, set()),
     ],

@@ -46,7 +46,7 @@ def test_rhythm_tells_metres_at_one_tempo_and_finds_applause_strange(tmp_path):
     labels, names = np.arange(45) % 3, ["waltz", "march", "swing"]
     clips = [tune(names[label], seed) for seed, label in enumerate(labels)]
     _, score = fitted(Rhythm(SETTINGS), stored_examples(tmp_path, clips[:30], labels[:30]), 3)
-    logits, novelty = score(clips[30:])
+    logits, novelty, _ = score(clips[30:])
     assert (logits.argmax(axis=1) == labels[30:]).all()
     rng = np.random.default_rng(0)
     claps = np.convolve(
@@ -99,7 +99,7 @@ def test_a_clip_with_nobody_in_it_has_no_tracks(tmp_path):
 
 def test_tracks_of_unequal_pieces_join_and_even_one_frame_is_described(couple):
     first, short = ({name: rows[:, :n] for name, rows in couple.items()} for n in (40, 1))
-    joined = Tracks(SETTINGS.tracks, SETTINGS.pose).window([first, short], 0, 100)
+    joined = Tracks(SETTINGS.tracks, SETTINGS.pose).window([first, short], 0, 8)
     assert joined["bodies"].shape[:2] == (2, 1)
     assert np.isfinite(Kinematics(SETTINGS).describe({"tracks": joined})[:155]).all()
 

@@ -13,6 +13,7 @@ import pytest
 from dancerec import ClipError, Recognizer
 from dancerec.cli import display
 from dancerec.config.job_files import load_settings
+from dancerec.config.settings import Settings
 from dancerec.features import make_features
 from dancerec.features.extractor import Extractor
 from dancerec.features.frames import decompress
@@ -177,7 +178,7 @@ def test_sound_and_skeletons_that_are_sliced_from_pieces_are_those_of_the_window
     )  # fmt: skip
     dancer = skeletons.save(tmp_path / "dancer.npz", skeletons.dance("left", seconds=13))
     extractor = Extractor(
-        make_features(["mel", "onsets", "tracks"], SETTINGS), device="cpu", timeout_seconds=60
+        make_features(["mel", "onsets", "tracks"], Settings()), device="cpu", timeout_seconds=60
     )
     [heard], [seen] = (
         extractor.sweep(files.source(p), np.array([span]), shared_pieces(13))

@@ -1,6 +1,5 @@
 """Stretches and their labels, as ELAN and Label Studio hold them."""
 
-import io
 import json
 import logging
 import mimetypes
@@ -93,7 +92,9 @@ def to_label_studio(recordings: Mapping[str, Sequence[Stretch]], root: str) -> d
 def _read_elan(location: str) -> Iterator[tuple[str, Stretch]]:
     from pympi import Eaf
 
-    document = Eaf(io.BytesIO(storage.read_bytes(location)), suppress_version_warning=True)
+    with tempfile.TemporaryDirectory() as scratch:  # pympi opens only paths
+        (file := Path(scratch, "one.eaf")).write_bytes(storage.read_bytes(location))
+        document = Eaf(file, suppress_version_warning=True)
     tiers = [n for n in document.get_tier_names() if document.get_annotation_data_for_tier(n)]
     words = "|".join(("label", *columns.NAMES["label"]))
     tiers = [name for name in tiers if re.match(rf"({words})s?\b", name, re.IGNORECASE)] or tiers

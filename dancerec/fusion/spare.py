@@ -32,11 +32,15 @@ def find_spare(
             _SLIGHT_LOSS, min(rise.std() / len(rise) ** 0.5, 3 * _SLIGHT_LOSS)
         )
 
+    def set_of(stream: Stream) -> object:
+        # Each light stream of sound misses some unfamiliar music that another notices.
+        return SOUND if stream.hears and stream.is_light else stream.reads
+
     # The costliest first. Streams that read the same features go or stay together.
     costliest = sorted(streams.values(), key=lambda stream: -stream.scoring_cost)
     sets = [
-        np.array([one.reads == reads for one in streams.values()])
-        for reads in dict.fromkeys(one.reads for one in costliest)
+        np.array([set_of(one) == own for one in streams.values()])
+        for own in dict.fromkeys(map(set_of, costliest))
     ]
     for first in (name for name in (PICTURE, SOUND) if name in streams):
         clips = present(scores)[:, list(streams).index(first)]

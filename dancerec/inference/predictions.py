@@ -18,7 +18,7 @@ from dancerec.media.source import Contents
 from dancerec.streams.base import RESULT, ClipTransform
 from dancerec.utils.hashing import fingerprint
 
-_KEPT, _KEPT_OF_WINDOWS = 2, 16  # classes
+_KEPT, _KEPT_OF_WINDOWS = 2, 32  # classes
 
 
 def methods_of(streams: Iterable[str]) -> list[str]:

@@ -2,9 +2,9 @@
 
 import cv2
 import numpy as np
+import scipy
 from scipy.fft import dct
 from scipy.ndimage import uniform_filter1d
-from scipy.signal import resample_poly, spectrogram
 
 from dancerec.media import joints
 from dancerec.media.decoder import Decoder
@@ -49,7 +49,7 @@ def signature(decoder: Decoder, source: Source) -> dict[str, np.ndarray]:
     media, record = decoder.read(source, contents, requests), np.zeros((), SIGNATURE)
     if isinstance(heard := media.get("heard"), Sound) and np.abs(heard.samples).max() >= SILENCE:
         samples = np.pad(heard.samples, (0, max(SAMPLE_RATE - len(heard.samples), 0)))
-        record["song"] = _song(resample_poly(samples, 1, 3))
+        record["song"] = _song(scipy.signal.resample_poly(samples, 1, 3))
         record["setting"][28:] = _room_sound(samples)
     if isinstance(seen := media.get("seen"), Frames):
         _describe_picture(record, seen)
@@ -127,7 +127,9 @@ def _describe_motion(
 
 def _room_sound(samples: np.ndarray) -> np.ndarray:
     """The level in each band, in its quiet moments and in its loud ones."""
-    power = spectrogram(samples, window="hann", nperseg=512, noverlap=0, scaling="spectrum")[2]
+    power = scipy.signal.spectrogram(
+        samples, window="hann", nperseg=512, noverlap=0, scaling="spectrum"
+    )[2]
     edges = np.cumsum([1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5, 7, 9, 11, 13, 15, *[25] * 7])
     levels = np.log10(np.add.reduceat(power, edges) + 1e-10)
     return (np.percentile(levels, [15, 85], axis=1).ravel() + 6) / 15
@@ -136,7 +138,7 @@ def _room_sound(samples: np.ndarray) -> np.ndarray:
 def _song(samples: np.ndarray) -> np.ndarray:
     samples = samples / max(samples.std(), SILENCE)
     (hertz, _, fine), (_, _, quick) = (
-        spectrogram(samples, _SONG_RATE, "hann", size, size - hop, scaling="spectrum")
+        scipy.signal.spectrogram(samples, _SONG_RATE, "hann", size, size - hop, scaling="spectrum")
         for size, hop in ((2048, 1024), (256, 73))
     )
     notes = np.log(np.interp(np.geomspace(110, 3400, 960), hertz, np.sqrt(fine).mean(1)) + 1e-5)

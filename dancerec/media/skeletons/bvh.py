@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+import scipy
 
 from dancerec import storage
 from dancerec.errors import ClipError, first_few
@@ -105,7 +105,8 @@ def _forward_kinematics(
                 place[:, "xyz".index(channel[0])] = frames[:, column]
         if angles := {name[0]: n for name, n in joint.channels.items() if "rotation" in name}:
             degrees = np.nan_to_num(frames[:, list(angles.values())])
-            turn = Rotation.from_euler("".join(angles).upper(), degrees, degrees=True).as_matrix()
+            euler = scipy.spatial.transform.Rotation.from_euler
+            turn = euler("".join(angles).upper(), degrees, degrees=True).as_matrix()
         if joint.parent is not None:
             place = places[joint.parent] + (turns[joint.parent] @ place[..., None])[..., 0]
             turn = turns[joint.parent] @ turn
