@@ -32,7 +32,7 @@ class Rhythm(VectorStream):
     def describe(self, clip: ClipFeatures) -> list[np.ndarray]:
         onsets, mel = clip["onsets"], clip["mel"]
         assert onsets and mel
-        compile_librosa()
+        compile_librosa(with_beats=True)
         beat = np.concatenate(list(_aspects(onsets).values()))
         return [beat, _timbre(mel["levels"]), *patterns(onsets["strength"], mel["levels"])]
 
@@ -72,7 +72,7 @@ def _aspects(onsets: Arrays) -> dict[str, np.ndarray]:
 
 def find_beats(onsets: Arrays) -> tuple[float, np.ndarray]:
     """The tempo in beats per minute, and the beats' columns."""
-    compile_librosa()
+    compile_librosa(with_beats=True)
     envelope = onsets["strength"].astype(np.float32).mean(axis=0)
     timing = {"onset_envelope": envelope, "sr": SAMPLE_RATE, "hop_length": HOP}
     tempo = float(librosa.feature.tempo(**timing, start_bpm=110)[0])
