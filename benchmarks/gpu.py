@@ -102,10 +102,8 @@ def _runs(options: argparse.Namespace) -> Iterator[tuple[str, float, int, Run, R
         if name not in (options.only or CASES):
             continue
         torch.manual_seed(0)
-        plain, batch = (
-            _with_usable_weights(case.build()).train(case.trains),
-            options.batch or case.batch,
-        )
+        plain = _with_usable_weights(case.build()).train(case.trains)
+        batch = options.batch or case.batch
         inputs, ours = _inputs(case, batch), copy.deepcopy(plain)
         expected = _step(plain, [one[:2] for one in inputs], case.trains, nullcontext)
         ours = (
@@ -137,10 +135,8 @@ def _paper_runs(options: argparse.Namespace) -> Iterator[tuple[str, float, int, 
     count, device = options.batch or 15, options.device
     coarse = torch.rand(count + 1, 3, 12, 16)
     batch = nn.functional.interpolate(coarse, (304, 536), mode="bilinear")
-    images, later = (
-        (255 * batch).byte().permute(0, 2, 3, 1).contiguous().numpy(),
-        np.arange(count) + 1,
-    )
+    images = (255 * batch).byte().permute(0, 2, 3, 1).contiguous().numpy()
+    later = np.arange(count) + 1
     batch = batch.to(device)
     with tempfile.TemporaryDirectory() as name, torch.inference_mode():
         write_raft_and_rcnn(folder := Path(name))

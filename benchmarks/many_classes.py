@@ -34,19 +34,13 @@ def classifier(folder: str) -> None:
         table.write(
             f"{first:08}", [(keys[n], "", {"x": vectors[n]}) for n in range(first, first + 2000)]
         )
-    whole, stream = (
-        Examples(StoredClips.find(keys, {"x": table}), labels[:CLIPS], np.arange(CLIPS)),
-        Given(Settings()),
-    )
-    sample, started = (
-        whole.where(stratified_sample(whole.labels, stream.max_clips, 0)),
-        time.monotonic(),
-    )
+    whole = Examples(StoredClips.find(keys, {"x": table}), labels[:CLIPS], np.arange(CLIPS))
+    stream = Given(Settings())
+    sample = whole.where(stratified_sample(whole.labels, stream.max_clips, 0))
+    started = time.monotonic()
     state = stream.fit(FitRequest("", sample, CLASSES, Here(), whole))
-    took, scores = (
-        time.monotonic() - started,
-        stream.scorer(state, CLASSES, "cpu")([{"x": {"x": x}} for x in new]),
-    )
+    took = time.monotonic() - started
+    scores = stream.scorer(state, CLASSES, "cpu")([{"x": {"x": x}} for x in new])
     ours = np.mean(scores.logits.argmax(axis=1) == labels[CLIPS:])
     rival = (
         LinearDiscriminantAnalysis(solver="lsqr")

@@ -66,10 +66,8 @@ def scale(*counts: str) -> None:
         for clip in clips:
             clip.source = Source(File(clip.path, 1, ""))
         manifest, signatures = Manifest.of(clips, "/"), made_up(count)
-        records, began = (
-            dict(zip(manifest.keys, signatures[:, None], strict=True)),
-            time.process_time(),
-        )
+        records = dict(zip(manifest.keys, signatures[:, None], strict=True))
+        began = time.process_time()
         groups = join_related(manifest, records).manifest["group"]
         seconds, copies = time.process_time() - began, round(COPIED_SHARE * count)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

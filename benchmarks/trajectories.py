@@ -19,11 +19,9 @@ from dancerec.media.decoder import Decoder
 
 def main(video: str) -> None:
     cv2.setNumThreads(1)
-    feature, source, decoder = (
-        DenseTrajectories(Settings().trajectories),
-        source_at(video),
-        Decoder(),
-    )
+    feature = DenseTrajectories(Settings().trajectories)
+    source = source_at(video)
+    decoder = Decoder()
     contents = decoder.contents(source)
     request = feature.request(contents, *contents.stretch(source))
     frames = decoder.read(source, contents, {"all": request})["all"]

@@ -36,10 +36,8 @@ def main(corpus: str, out: str, store: str | None = None) -> None:
         sets, classes = training_sets(manifest, stored, settings), classes_of(manifest)
         tested = manifest.where(manifest.is_tested)
         for fold, (number, left_out) in product(np.unique(tested.folds), enumerate(classes)):
-            train, asked = (
-                sets[fold].with_spare or sets[fold].train,
-                tested.where(tested.folds == fold),
-            )
+            train = sets[fold].with_spare or sets[fold].train
+            asked = tested.where(tested.folds == fold)
             rest = train.where(train.labels != number)
             rest.labels[rest.labels > number] -= 1
             others = [name for name in classes if name != left_out]

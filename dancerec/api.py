@@ -372,7 +372,7 @@ def _target(location: Location, video: Location, overwrite: bool, *suffixes: str
         raise UsageError(f"{location} is the video itself. Choose another name.")
     if not (overwrite or signed.is_replaceable(target)):
         raise DancerecError(
-            f"{location} was not written by dancerec, or has been changed since. "
-            "Choose another name, or add --overwrite."
+            f"{location} was not written by dancerec, or has been changed since. Choose another "
+            "name, or add --overwrite."
         )
     return target

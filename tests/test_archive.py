@@ -175,10 +175,8 @@ def test_evaluate_leaves_out_what_the_model_has_seen_and_compares_two(moves, tmp
             tmp_path / f"new/{move.upper()}/{seed}.npz", skeletons.dance(move, 100 + seed)
         )
     shutil.copy(moves.folder / "clips/3.npz", tmp_path / "new/LEFT/renamed.npz")
-    model, job = (
-        (str(moves.out), None, None),
-        {"out": f"{tmp_path}/out", "settings": moves.settings},
-    )
+    model = (str(moves.out), None, None)
+    job = {"out": f"{tmp_path}/out", "settings": moves.settings}
     metrics = evaluate(model, f"{tmp_path}/new", against=model, **job)
     assert (metrics["test"]["model"]["clips"], metrics["test"]["model"]["accuracy"]) == (6, 1)
     assert "trained on the files of 1 of 7 clips" in metrics["caveats"][0]

@@ -41,11 +41,9 @@ def test_candidates_cover_the_papers_ranges():
 
 @given(st.integers(0, 10**6), st.sets(st.integers(0, 5), min_size=2))
 def test_plain_arrays_give_scikit_learns_margins(seed, classes):
-    rng, [candidate], classes = (
-        np.random.default_rng(seed),
-        draw_candidates(1, seed),
-        sorted(classes),
-    )
+    rng = np.random.default_rng(seed)
+    [candidate] = draw_candidates(1, seed)
+    classes = sorted(classes)
     vectors, labels = rng.normal(size=(30, 4)), np.resize(classes, 30)
     svc = SVC(kernel=candidate.kernel, gamma=candidate.gamma or 1, decision_function_shape="ovo")
     svm = Svm.of(candidate, svc.fit(vectors, labels), vectors, classes=6)
@@ -174,10 +172,8 @@ def test_many_classes_get_a_shorter_search_and_a_fusion_that_still_gains():
 
 def test_without_successive_halving_many_classes_get_every_candidate_and_every_fold():
     labels = np.arange(240) % 60
-    scores, folds = (
-        noisy_scores(labels, [2.5], 0),
-        make_folds(labels, np.arange(240), 4, seed=0),
-    )
+    scores = noisy_scores(labels, [2.5], 0)
+    folds = make_folds(labels, np.arange(240), 4, seed=0)
     settings = Settings().changed({"search": {"candidates": 8, "folds": 4, "race": False}})
     fusion, summary = fit_fusion(scores, labels, folds, settings, here)
     expected, _ = Svm.fit(Candidate(**summary["best"]), vectors_of(scores), labels, folds, 60)

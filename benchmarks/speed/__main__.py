@@ -35,8 +35,8 @@ def main() -> None:
     sizes = Counter(clip.parent for clip in clips).values()
     if (len(sizes) < 2 or min(sizes) < 3) and not options.model and options.only != ["run"]:
         parser.error(
-            f"{corpus} needs two or more subfolders, each with at least three MP4s. "
-            "Name another: make bench CLIPS=videos"
+            f"{corpus} needs two or more subfolders, each with at least three MP4s. Name another: "
+            "make bench CLIPS=videos"
         )
     pin_cores()
     logging.getLogger("ray").setLevel(logging.ERROR)

@@ -18,10 +18,8 @@ def measure(bench: Bench) -> None:
     model, times = bench.model or "zero-shot", {}
     for count in (_SMALL, 10 * _SMALL):
         clips, index = bench.copies(count), bench.folder()
-        corpus, show = (
-            Path(clips[0]).parent,
-            joined(list(islice(cycle(bench.clips), count)), index / "show.mp4"),
-        )
+        corpus = Path(clips[0]).parent
+        show = joined(list(islice(cycle(bench.clips), count)), index / "show.mp4")
         commands = {
             "check": [corpus],
             "predict": [model, *clips],

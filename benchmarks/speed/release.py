@@ -79,11 +79,9 @@ def released_code(bench: Bench) -> Path:
 def joined(clips: list[Path], show: Path) -> Path:
     """The clips end to end, at the first one's size, with their sound."""
     with av.open(show, "w") as output:
-        video, sound, frames = (
-            output.add_stream("libx264", 30, {"preset": "veryfast"}),
-            output.add_stream("aac", 44_100),
-            0,
-        )
+        video = output.add_stream("libx264", 30, {"preset": "veryfast"})
+        sound = output.add_stream("aac", 44_100)
+        frames = 0
         with av.open(clips[0]) as first:
             video.width, video.height = first.streams.video[0].width, first.streams.video[0].height
         for clip in clips:

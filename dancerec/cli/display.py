@@ -36,13 +36,15 @@ def results(metrics: dict[str, Any], out: str) -> None:
     for first, others in metrics.get("spare", {}).items():
         if others:
             kind = "a picture" if first == "xclip" else "only sound"
-            say(f"For clips with {kind}, the model skips {', '.join(others)}: they did not help.")
+            say(
+                f"For clips with {kind}, the model skips {', '.join(others)}: no gain "
+                "on held-out clips."
+            )
     if versus := metrics.get("comparison"):
         (own, other), (low, high) = versus["accuracies"], versus["difference_ci95"]
         say(
-            f"On {versus['clips']:,} clips it has {own:.1%}, and {versus['against']} "
-            f"has {other:.1%}: "
-            f"{100 * (own - other):+.1f} points (95% interval {100 * low:+.1f} to "
+            f"On {versus['clips']:,} clips it has {own:.1%}, and {versus['against']} has "
+            f"{other:.1%}: {100 * (own - other):+.1f} points (95% interval {100 * low:+.1f} to "
             f"{100 * high:+.1f})."
         )
     work_done(metrics, out)
@@ -151,9 +153,8 @@ def work_done(metrics: dict[str, Any], out: str) -> None:
         say(
             f"From {pilot['timed_clips']:,} timed clips, all {pilot['corpus_clips']:,} (about "
             f"{duration(pilot['corpus_hours'] * 3600)} long) need {pilot['cpu_hours']:.3g} "
-            f"CPU-hours{gpu}, and {decimal(pilot['bytes'])} stored. On the "
-            f"{workers} here now, that "
-            f"is at least {duration(pilot['hours'] * 3600)}, after a start-up of "
+            f"CPU-hours{gpu}, and {decimal(pilot['bytes'])} stored. On the {workers} here now, "
+            f"that is at least {duration(pilot['hours'] * 3600)}, after a start-up of "
             f"{duration(pilot['start_up_seconds'])}."
         )
     elif "pilot" in metrics:

@@ -100,9 +100,8 @@ def _read_elan(location: str) -> Iterator[tuple[str, Stretch]]:
     tiers = [name for name in tiers if re.match(rf"({words})s?\b", name, re.IGNORECASE)] or tiers
     if len(tiers) > 1:
         raise DancerecError(
-            f"{location} has the tiers {first_few(map(repr, tiers))}, and each could "
-            "hold the labels. "
-            "Name only the right one dance."
+            f"{location} has the tiers {first_few(map(repr, tiers))}, and each could hold the "
+            "labels. Name only the right one dance."
         )
     if not document.media_descriptors:
         raise DancerecError(f"{location} is linked to no recording. Link one in ELAN.")

@@ -63,6 +63,6 @@ def _refuse_near_misses(unused: Sequence[str], found: dict[str, str], location: 
         ]
         if alike:
             raise DancerecError(
-                f"{location} has a column {alike[0]!r}, but none named {column}. "
-                f"Rename it to {column} or, if it is something else, add an empty {column} column."
+                f"{location} has a column {alike[0]!r}, but none named {column}. Rename it to "
+                f"{column} or, if it is something else, add an empty {column} column."
             )

@@ -125,8 +125,8 @@ def clips_in(
     if splits and splits != tops:
         remarks.append(
             f"{root} mixes split folders ({first_few(sorted(splits))}) with others "
-            f"({first_few(sorted(tops - splits))}), so its clips get no labels. "
-            "To train on it, lay it out as class/ or as split/class/."
+            f"({first_few(sorted(tops - splits))}), so its clips get no labels. To train on it, "
+            "lay it out as class/ or as split/class/."
         )
         trails = [[] for _ in files]
     clips, names = [], set()

@@ -25,10 +25,8 @@ def merge_groups(manifest: Manifest) -> Manifest:
     counts = pc.value_counts(contents)
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     is_repeated = pc.is_in(contents, repeated)  # only these can share footage
-    rows, footage = (
-        list(usable.where(is_repeated.to_numpy())),
-        contents.filter(is_repeated).to_pylist(),
-    )
+    rows = list(usable.where(is_repeated.to_numpy()))
+    footage = contents.filter(is_repeated).to_pylist()
     first: dict[object, Row] = {}
     disputed = [
         f"{other.path} ({other.label}) = {row.path} ({row.label})"
@@ -39,9 +37,9 @@ def merge_groups(manifest: Manifest) -> Manifest:
     if disputed:
         log.warning("Identical files have different labels: %s", first_few(disputed))
     names = joined_groups(rows, footage, usable["group"])
-    groups, sizes = (
-        manifest["group"],
-        Counter(content for content, _ in set(zip(footage, (r.path for r in rows), strict=True))),
+    groups = manifest["group"]
+    sizes = Counter(
+        content for content, _ in set(zip(footage, (r.path for r in rows), strict=True))
     )
     copied = {row.path for row, content in zip(rows, footage, strict=True) if sizes[content] > 1}
     return manifest.with_columns(

@@ -98,8 +98,8 @@ def _read(
     if not listing.media or (videos and pages):
         if pages and not found:
             raise DancerecError(
-                f"{pages[0].place} has no column named path. "
-                "Start it with a header line, such as: path,label"
+                f"{pages[0].place} has no column named path. Start it with a header line, such "
+                "as: path,label"
             )
         _refuse_rival_sheets(found)
         _report_unused([page for page in pages if not any(t.page is page for t in found)])

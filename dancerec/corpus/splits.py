@@ -78,10 +78,9 @@ def untested_classes(manifest: Manifest, settings: Settings) -> list[str]:
 
 def untested_remark(classes: Sequence[str], settings: Settings) -> str:
     return (
-        f"Learnt from, but untested: {first_few(map(repr, classes))}. A test "
-        "takes two classes that "
-        f"each have clips from {_least_groups(settings)} different groups. Without a group column, "
-        "each file is one group"
+        f"Learnt from, but untested: {first_few(map(repr, classes))}. A test takes two classes "
+        f"that each have clips from {_least_groups(settings)} different groups. Without a group "
+        "column, each file is one group"
     )
 
 
@@ -213,6 +212,6 @@ def _leaks(groups: np.ndarray, splits: np.ndarray) -> np.ndarray:
 def _refuse_one_class(classes: set[str], kind: str) -> None:
     found = f"only the class {min(classes)!r}" if classes else "no labels"
     raise DancerecError(
-        f"The {kind} have {found}, and training needs at least two classes. "
-        "Put each class in a subfolder of its own, or give the table a label column."
+        f"The {kind} have {found}, and training needs at least two classes. Put each class in a "
+        "subfolder of its own, or give the table a label column."
     )

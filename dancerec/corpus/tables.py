@@ -232,10 +232,8 @@ def _find_in_class_folders(
             )
         if below:
             group = "" if clip.group == Clip(clip.path).group else clip.group
-            clip, files[below[0].location] = (
-                replace(clip, path=below[0].location, group=group),
-                below[0],
-            )
+            clip = replace(clip, path=below[0].location, group=group)
+            files[below[0].location] = below[0]
         found.append(_Row(clip, end_cell, sound))
     return found, files
 

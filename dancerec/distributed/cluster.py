@@ -102,9 +102,8 @@ class Cluster:
             lacking = StoredClips.find(clips.keys, tables).lacking()
             due = clips.where(np.array([key in lacking for key in clips.keys], bool))
             pieces, stats = self.extract_pieces(due, features, store)
-            sliced = self._map(title, Slice(features, transform, tables), (due, pieces), due.keys)[
-                1
-            ]
+            slicing = Slice(features, transform, tables)
+            _, sliced = self._map(title, slicing, (due, pieces), due.keys)
             sliced.keys = set()  # only decoding counts as extracting
             stats.add(sliced)
         sources = (

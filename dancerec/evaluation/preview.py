@@ -145,10 +145,8 @@ def _with_answers(
     image = draw_skeletons(people, *size)
     for one, joints in zip(answers, people, strict=True):
         if len(seen := joints[joints[:, 2] > 0]):
-            answer, (x, y) = (
-                one.prediction,
-                (seen[:, 0].mean() * size[0], seen[:, 1].min() * size[1]),
-            )
+            answer = one.prediction
+            (x, y) = (seen[:, 0].mean() * size[0], seen[:, 1].min() * size[1])
             text = f"{one.number}: {answer.label} {answer.confidence:.0%}{'?' * answer.unsure}"
             left = np.clip(x - 4 * len(text), 2, max(size[0] - 8 * len(text), 2))
             _write(image, text, round(left), max(round(y) - 6 - 16 * (one.number % 2), 12))

@@ -29,10 +29,8 @@ class Activity(Feature):
                 moves = [sway > _LEAST_TORSOS * np.nanmedian(length(spine(media.points)))]
             seconds = media.start_seconds + np.array([[0, len(media.points) / media.rate]])
         else:
-            moves, seconds = (
-                [_moves(media.pool[np.unique(own)]) for own in media.positions],
-                media.seconds,
-            )
+            moves = [_moves(media.pool[np.unique(own)]) for own in media.positions]
+            seconds = media.seconds
         return {"moves": np.array(moves), "seconds": seconds.astype(np.float32)}
 
 

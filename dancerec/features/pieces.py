@@ -33,10 +33,8 @@ def slice_window(
 
 def _joints(pieces: Sequence[Arrays], start: float, end: float) -> Joints:
     frames, places = np.unique(np.concatenate([one["frames"] for one in pieces]), return_index=True)
-    points, rate = (
-        np.concatenate([one[_POINTS] for one in pieces])[places],
-        pieces[0]["rate"].item(),
-    )
+    points = np.concatenate([one[_POINTS] for one in pieces])[places]
+    rate = pieces[0]["rate"].item()
     first, last = frames.searchsorted(np.round(np.array([start, end]) * rate))
     first = min(first, len(frames) - 1)
     return Joints(points[first : max(last, first + 1)], rate, frames[first] / rate)

@@ -90,9 +90,8 @@ def _likeliest(terms: np.ndarray, offsets: np.ndarray, wanted: np.ndarray) -> np
         logits = (weights @ flat).reshape(offsets.shape) + offsets
         peaks = logits.max(axis=1, keepdims=True)
         totals = (odds := np.exp(logits - peaks)).sum(axis=1, keepdims=True)
-        return (np.log(totals) + peaks).sum() - weights @ target, flat @ (
-            odds / totals
-        ).ravel() - target
+        gradient = flat @ (odds / totals).ravel() - target
+        return (np.log(totals) + peaks).sum() - weights @ target, gradient
 
     # Never quite zero, since a stream may be all that some clip has.
     bounds, start = [(0.01, 100)] * (count - 1) + [(0, 1)], np.append(np.ones(count - 1), 0)

@@ -146,10 +146,8 @@ def _linked(pieces: list[Arrays]) -> list[Arrays]:
             keypoints[:, :, :1, 2] > 0, joints.middle(keypoints[..., :2], joints.HIPS), np.nan
         )
         is_seen, people = np.isfinite(hips[..., 0]), np.arange(hips.shape[1])
-        firsts, lasts = (
-            hips[is_seen.argmax(axis=0), people],
-            hips[-1 - is_seen[::-1].argmax(axis=0), people],
-        )
+        firsts = hips[is_seen.argmax(axis=0), people]
+        lasts = hips[-1 - is_seen[::-1].argmax(axis=0), people]
         latest = firsts if latest is None else latest
         gaps = np.nan_to_num(joints.length(latest[:, None] - firsts), nan=10)
         order = scipy.optimize.linear_sum_assignment(gaps)[1]

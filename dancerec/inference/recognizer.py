@@ -134,10 +134,8 @@ class Recognizer:
         windows, source = sliding(self._predictor, window_seconds, step_seconds), self._source(path)
         contents = self._extractor.contents(source)
         stretch = contents.stretch(source)
-        spans, edges = (
-            cut(contents, *stretch, windows),
-            shared_pieces(contents.seconds, windows.length),
-        )
+        spans = cut(contents, *stretch, windows)
+        edges = shared_pieces(contents.seconds, windows.length)
         clips = self._extractor.sweep(source, spans, edges, self._predictor.needs(contents))
 
         def answers() -> Iterator[Answer | None]:
@@ -158,10 +156,8 @@ class Recognizer:
         explain: bool = False,
     ) -> list[DancerPrediction]:
         """An answer for each dancer, from left to right, by their movement alone."""
-        source, model = (
-            self._source(path, start_seconds, end_seconds),
-            movement_model(self._predictor),
-        )
+        source = self._source(path, start_seconds, end_seconds)
+        model = movement_model(self._predictor)
         return [
             DancerPrediction(
                 number, self._prediction(answer), dancer, weigh(model, dancer) if explain else None
@@ -179,10 +175,8 @@ class Recognizer:
     ) -> Iterator[Segment]:
         """One dancer's segments after another's, by their movement alone."""
         model, source = movement_model(self._predictor), self._source(path)
-        windows, contents = (
-            sliding(model, window_seconds, step_seconds),
-            self._extractor.contents(source),
-        )
+        windows = sliding(model, window_seconds, step_seconds)
+        contents = self._extractor.contents(source)
         spans = cut(contents, *contents.stretch(source), windows)
         for number, dancer in enumerate(find_dancers(model, source, self._device), 1):
             answers = (answer_for(model, dancer.between(*span)) for span in spans.tolist())

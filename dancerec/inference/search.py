@@ -107,10 +107,8 @@ class Index:
             raise UsageError(f"--top must be at least 1, not {top}.")
         rows, vectors = self._column(kind)
         scores = vectors @ query.astype(np.float32)
-        count, usual = (
-            min(top * _WINDOWS_PER_HIT, len(scores)),
-            np.median(scores[:: len(scores) // 10_000 + 1]),
-        )
+        count = min(top * _WINDOWS_PER_HIT, len(scores))
+        usual = np.median(scores[:: len(scores) // 10_000 + 1])
         best = np.argpartition(-scores, count - 1)[:count]
         best = best[np.argsort(-scores[best], kind="stable")]
         windows = self._places.take(rows[best]).to_pydict().values()
@@ -127,9 +125,8 @@ class Index:
                 ]
             elif not touching and (len(found) <= 2 * top or own):
                 own.append(Hit(path, start, end, score))
-        return sorted((hit for own in found.values() for hit in own), key=lambda hit: -hit.score)[
-            :top
-        ]
+        hits = (hit for own in found.values() for hit in own)
+        return sorted(hits, key=lambda hit: -hit.score)[:top]
 
     @cached_property
     def _places(self) -> pa.Table:
@@ -168,8 +165,6 @@ class Index:
         features = make_features(
             (name for kind in self.kinds for name in READS[kind]), self._settings
         )
-        timeout, device = (
-            self._settings.resources.decode_timeout_seconds,
-            hardware.choose_device(self._device),
-        )
+        timeout = self._settings.resources.decode_timeout_seconds
+        device = hardware.choose_device(self._device)
         return Extractor(features, device=device, timeout_seconds=timeout)

@@ -84,11 +84,9 @@ def choose(clips: Manifest, vectors: np.ndarray, doubts: np.ndarray) -> Sequence
         return []
     distances = squared_distances(vectors.astype(float), vectors.astype(float))
     covariance = np.exp(-3 * distances / max(np.median(distances), 1e-9))
-    paths, starts, ends = (
-        clips["path"],
-        np.nan_to_num(clips["start"]),
-        np.nan_to_num(clips["end"], nan=np.inf),
-    )
+    paths = clips["path"]
+    starts = np.nan_to_num(clips["start"])
+    ends = np.nan_to_num(clips["end"], nan=np.inf)
     weights, chosen = doubts**4 + 1e-12, list[int]()
     while len(chosen) < COUNT and weights.any():
         variances = covariance.diagonal() + _NOISE

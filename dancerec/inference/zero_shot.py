@@ -22,7 +22,6 @@ from dancerec.utils.hashing import fingerprint
 
 NAME = "zero-shot"
 MAX_LABELS = 1000
-_MAX_TOKENS = 77
 # What a video may show instead. Their share of the probability makes the answer unsure.
 _NOT_DANCES = (
     "a person talking", "an interview", "presenting the news", "applauding", "an audience",

@@ -49,8 +49,8 @@ class InMemoryClip:
             frames = np.asarray(frames)
             if frames.shape[3:] != (3,) or frames.dtype != np.uint8 or not frames.size:
                 raise UsageError(
-                    "frames must be (frames, height, width, 3) uint8, "
-                    f"not {frames.shape} {frames.dtype}."
+                    f"frames must be (frames, height, width, 3) uint8, not {frames.shape} "
+                    f"{frames.dtype}."
                 )
             if (self.frame_rate or 0) <= 0:
                 raise UsageError("frames need their frame_rate, such as 30.")
@@ -63,8 +63,8 @@ class InMemoryClip:
                 or not samples.size
             ):
                 raise UsageError(
-                    "samples must be floats, as (samples,) or (2, samples), "
-                    f"not {samples.shape} {samples.dtype}."
+                    f"samples must be floats, as (samples,) or (2, samples), not {samples.shape} "
+                    f"{samples.dtype}."
                 )
             if (self.sample_rate or 0) <= 0:
                 raise UsageError("samples need their sample_rate, such as 44100.")

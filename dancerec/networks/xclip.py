@@ -139,10 +139,8 @@ class TextEncoder(nn.Module):
     def logits(self, meanings: Tensor, videos: Tensor, patches: Tensor) -> Tensor:
         """(views, texts). Each text is adapted to what is in a view before they are compared."""
         scenes = self.prompts_visual_layernorm(patches).mean(dim=1) @ self.prompts_visual_projection
-        scenes, prompts = (
-            self.scene_norm(scenes.float()),
-            meanings.float().expand(len(videos), -1, -1),
-        )
+        scenes = self.scene_norm(scenes.float())
+        prompts = meanings.float().expand(len(videos), -1, -1)
         for layer in self.decoder:
             prompts = layer(prompts, scenes)
         cosines = torch.cosine_similarity(

@@ -53,8 +53,8 @@ def _refuse_foreign_model(folder: OutputFolder) -> None:
         except DamagedFile:
             return  # which this run mends
     raise DancerecError(
-        f"{folder.path(MODEL)} is not the model that dancerec saved there. "
-        "Move it, choose another --out, or add --overwrite."
+        f"{folder.path(MODEL)} is not the model that dancerec saved there. Move it, choose "
+        "another --out, or add --overwrite."
     )
 
 

@@ -67,14 +67,10 @@ def label_segments(
     sample: int | None = None,
 ) -> dict[str, Any]:
     clock, predictor = Stopwatch(), open_predictor(*model)
-    top, windows = (
-        TopK(predictor, of_windows=True),
-        sliding(predictor, window_seconds, step_seconds),
-    )
-    whole, store = (
-        read_manifest(corpus, settings := settings_for(predictor, settings)),
-        store or f"{out}/features",
-    )
+    top = TopK(predictor, of_windows=True)
+    windows = sliding(predictor, window_seconds, step_seconds)
+    settings = settings_for(predictor, settings)
+    whole, store = read_manifest(corpus, settings), store or f"{out}/features"
     with start([predictor], whole, corpus, out, store, settings, sample) as (job, prefix):
         manifest, measured = job.measure(
             job.keyed(pilot.choose(whole, (), sample, settings.seed) if sample else whole)

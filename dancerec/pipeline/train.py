@@ -89,10 +89,8 @@ def train(
                 fusions = [
                     fitter.fit_fusion(one, scored, is_final=one is fitted[-1]) for one in fitted
                 ]
-            models, untested = (
-                _models(fitter, fitted, fusions, manifest),
-                untested_classes(manifest, settings),
-            )
+            models = _models(fitter, fitted, fusions, manifest)
+            untested = untested_classes(manifest, settings)
             with clock("score"):
                 manifest, predictions = _predict(job, models, manifest, scored, untested)
             with clock("report"):

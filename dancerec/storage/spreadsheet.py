@@ -119,8 +119,8 @@ class Sheet:
                 if any(cells[len(self.header) :]):
                     raise self.fault(
                         line,
-                        f"there are more cells than the header's {width}. "
-                        f"Put quotes round any cell that holds a {self.delimiter!r}",
+                        f"there are more cells than the header's {width}. Put quotes round any "
+                        f"cell that holds a {self.delimiter!r}",
                     )
                 is_header = cells and cells[0].casefold() == self.header[0]
                 if any(cells) and not (is_header and _column_names(cells) == self.header):

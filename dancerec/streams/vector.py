@@ -138,10 +138,8 @@ def _fit_linear(
     state, *of_halves = fit_linear(
         inputs, order, whole.labels, learns, classes, seed=seed, device=device
     )
-    positions, held_out = (
-        whole.stored.positions(sample.stored.keys),
-        np.empty((len(sample), classes), "f4"),
-    )
+    positions = whole.stored.positions(sample.stored.keys)
+    held_out = np.empty((len(sample), classes), "f4")
     for (_, held), own in zip(halves, of_halves, strict=True):
         for rows in np.array_split(np.flatnonzero(held[positions]), len(sample) // 4000 + 1):
             held_out[rows] = linear_logits(own, inputs(positions[rows]))

@@ -70,9 +70,7 @@ class FittedFusion(NamedTuple):
     spare: Spare
     search: dict[str, Any]  # a summary
     keys: list[str]  # of the training clips that it has learnt from
-    held_out: (
-        np.ndarray
-    )  # (clips, classes) their probabilities, from streams that had not seen them
+    held_out: np.ndarray  # (clips, classes) by streams that had not seen them
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def with_batches_for(clips: int, settings: Settings) -> Settings:
         )
         if (workers := settings.resources.train_workers or 1) > most:
             raise UsageError(
-                f"resources.train_workers is {workers}, but at most {most} can share "
-                f"a batch of {name}."
+                f"resources.train_workers is {workers}, but at most {most} can share a batch of "
+                f"{name}."
             )
     return settings

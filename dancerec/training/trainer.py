@@ -214,10 +214,8 @@ class _Meter:
         }
         scalars["learning_rate"] = self._optimizer.param_groups[0]["lr"]
         self._sums, self._steps, self._since = torch.zeros_like(self._sums), 0, now
-        name, history = (
-            f"{trainer.stream.name}-{trainer.folder.rpartition('/')[2][:6]}",
-            self._at.history,
-        )
+        name = f"{trainer.stream.name}-{trainer.folder.rpartition('/')[2][:6]}"
+        history = self._at.history
         step = len(history) * trainer.steps_per_epoch + self._at.steps
         return Figures(name, step, trainer.steps_per_epoch, scalars, history)
 

@@ -119,9 +119,7 @@ class Tracks(NetworkFeature):
         [times, *others] = tracks["seconds"]
         if others or (count := round((end - start) * self.settings.rate)) > 0.75 * frames:
             return tracks
-        first = min(
-            times.searchsorted(start), frames - count
-        )  # of a window far shorter than a track
+        first = min(times.searchsorted(start), frames - count)  # it is far shorter than a track
         return {name: rows[:, first : first + max(count, 1)] for name, rows in tracks.items()}
 
 

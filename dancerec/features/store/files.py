@@ -65,10 +65,8 @@ class KnownFiles:
             "original": [json.dumps(file) if file else "" for file in originals],
         }
         pq.write_table(pa.table(columns), buffer := io.BytesIO(), compression="zstd")
-        replaced, self._parts = (
-            self._parts,
-            [storage.join(self._folder, f"{uuid.uuid4().hex}.files")],
-        )
+        replaced = self._parts
+        self._parts = [storage.join(self._folder, f"{uuid.uuid4().hex}.files")]
         with suppress(StorageError):  # a read-only store must still serve
             storage.write_bytes(self._parts[0], buffer.getvalue())
             for part in replaced:

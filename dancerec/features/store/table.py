@@ -213,8 +213,8 @@ class Table:
             yield
         except (pa.ArrowException, OSError, safetensors.SafetensorError) as error:
             raise StorageError(
-                f"{self._locate(shard)} is damaged ({error}). "
-                "Delete it, and the next run extracts its clips again."
+                f"{self._locate(shard)} is damaged ({error}). Delete it, and the next run "
+                "extracts its clips again."
             ) from None
 
     def _locate(self, name: str) -> str:

@@ -69,8 +69,8 @@ def read(folder: str) -> np.ndarray:
     names = [named for file in files if (named := _FRAME.fullmatch(file.location))]
     if len(takes := sorted({named["take"] for named in names})) != 1:
         raise ClipError(
-            f"holds the frames of {len(takes)} recordings ({first_few(takes)}): "
-            "give each a folder of its own"
+            f"holds the frames of {len(takes)} recordings ({first_few(takes)}): give each a "
+            "folder of its own"
         )
     numbers = np.array([int(named["number"]) for named in names])
     numbers -= numbers.min()
