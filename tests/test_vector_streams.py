@@ -143,6 +143,7 @@ def test_with_many_classes_the_classifier_learns_from_clips_beyond_its_sample(
     monkeypatch.setattr(vector, "_KERNEL_ALONE", 1000)
     rng, labels = np.random.default_rng(0), np.arange(8000) % 100
     vectors = 0.55 * rng.normal(size=(100, 40))[labels] + rng.normal(size=(8000, 40))
+    vectors += rng.normal(size=(8000, 3)) @ rng.normal(0, 2, (3, 40))  # real ones are correlated
     clips, stream = [{"x": {"x": one}} for one in vectors], Given(Settings())
     whole = stored_examples(tmp_path, clips[:6000], labels[:6000])
     sample = whole.where(np.arange(6000) < 400)
@@ -152,7 +153,9 @@ def test_with_many_classes_the_classifier_learns_from_clips_beyond_its_sample(
         for score in (stream.scorer(state, 100, "cpu"), fitted(stream, sample, 100)[1])
     )
     rival = (
-        LogisticRegression().fit(vectors[:6000], labels[:6000]).score(vectors[6000:], labels[6000:])
+        LogisticRegression(max_iter=2000)
+        .fit(vectors[:6000], labels[:6000])
+        .score(vectors[6000:], labels[6000:])
     )
     assert ours > max(rival - 0.01, alone + 0.1)
     assert state["held_out"].shape == (400, 100)

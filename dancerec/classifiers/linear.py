@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from dancerec.features.base import Arrays
 
 _BATCH, _BLOCK = 512, 8192  # clips
 _EPOCHS, _LEAST_STEPS = 4, 600
-_RATE = 0.5  # over the inputs' length
+_RATE = 0.15  # over the inputs' length
+_WHITENED, _LEAST_SPREAD = 512, 0.1  # directions; and the share of the usual spread
 
 
 def fit_linear(
@@ -30,18 +32,19 @@ def fit_linear(
     import torch
 
     rng, blocks = np.random.default_rng(seed), np.array_split(order, math.ceil(len(order) / _BLOCK))
-    first = inputs_of(blocks[0])
-    length, width = np.linalg.norm(first, axis=1).mean() + 1e-9, first.shape[1]
+    first = inputs_of(np.concatenate([block[: _BLOCK // len(blocks)] for block in blocks]))
+    whiten = _whitening(torch.from_numpy(first).float().to(device))
+    length = whiten(torch.from_numpy(first).float().to(device)).norm(dim=1).mean().item() + 1e-9
     steps_per_epoch = sum(math.ceil(len(block) / _BATCH) for block in blocks)
     epochs = max(_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch))
     weights = torch.tensor(len(labels) / classes / np.bincount(labels)[labels]).float()
-    layers = [torch.nn.Linear(width, classes, device=device) for _ in learns]
+    layers = [torch.nn.Linear(first.shape[1], classes, device=device) for _ in learns]
     parameters = [torch.nn.init.zeros_(p) for layer in layers for p in layer.parameters()]
     optimizer = torch.optim.AdamW(parameters, _RATE / length, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, epochs * steps_per_epoch)
     for number in (n for _ in range(epochs) for n in rng.permutation(len(blocks))):
         block = blocks[number]
-        inputs = torch.from_numpy(inputs_of(block) if number else first).float().to(device)
+        inputs = whiten(torch.from_numpy(inputs_of(block)).float().to(device))
         for batch in np.array_split(rng.permutation(len(block)), math.ceil(len(block) / _BATCH)):
             for layer, learn in zip(layers, learns, strict=True):
                 own = batch[learn[block[batch]]]
@@ -54,9 +57,20 @@ def fit_linear(
             optimizer.zero_grad()
             schedule.step()
     return [
-        {"linear": layer.weight.detach().cpu().numpy(), "bias": layer.bias.detach().cpu().numpy()}
-        for layer in layers
+        {"linear": whiten(weight.detach()).cpu().numpy(), "bias": bias.detach().cpu().numpy()}
+        for weight, bias in (layer.parameters() for layer in layers)
     ]
+
+
+def _whitening(inputs: Any) -> Callable[[Any], Any]:
+    """A symmetric map that evens out the main directions, or descent would miss the quiet ones."""
+    import torch
+
+    torch.manual_seed(0)
+    _, spreads, directions = torch.svd_lowrank(inputs, min(_WHITENED, *inputs.shape))
+    level = max(spreads[-1], _LEAST_SPREAD * spreads.square().mean().sqrt()) + 1e-9
+    shrinking = 1 - level / spreads.clamp(min=level)
+    return lambda rows: rows - (rows @ directions * shrinking) @ directions.T
 
 
 def linear_logits(state: Arrays, inputs: np.ndarray) -> np.ndarray:
