@@ -183,6 +183,7 @@ def test_evaluate_leaves_out_what_the_model_has_seen_and_compares_two(moves, tmp
     assert (metrics["comparison"]["clips"], metrics["comparison"]["difference_ci95"]) == (6, [0, 0])
     browser.get((tmp_path / "out/report.html").as_uri())
     assert "+0.0 points" in find(browser, "#comparison")[0].text
+    assert str(moves.folder) not in browser.page_source
     assert_quiet(browser, tmp_path / "out/report.html")
 
 
@@ -230,6 +231,15 @@ def test_two_dancers_in_one_file_get_their_own_answers(moves, tmp_path, browser)
     for name, model in (("plain.png", None), ("named.png", moves.out)):
         dancerec.preview(clip, out=tmp_path / name, model=model)
     assert (tmp_path / "plain.png").read_bytes() != (tmp_path / "named.png").read_bytes()
+
+
+def test_three_people_in_a_video_are_three_dancers(moves, data):
+    found = dancerec.Recognizer.load(moves.out).predict_dancers(
+        data / "in-the-wild/gangam_style.mp4"
+    )
+    hips = np.array([[one.dancer.keypoints(at)[11, 0] for one in found] for at in (1.6, 5)])
+    assert hips.shape == (2, 3)
+    assert (np.diff(hips) > 0.1).all()
 
 
 def test_label_studio_takes_the_export_and_an_edit_there_trains_a_model(moves, tmp_path):

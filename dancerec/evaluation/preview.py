@@ -149,7 +149,7 @@ def _with_answers(
             (x, y) = (seen[:, 0].mean() * size[0], seen[:, 1].min() * size[1])
             text = f"{one.number}: {answer.label} {answer.confidence:.0%}{'?' * answer.unsure}"
             left = np.clip(x - 4 * len(text), 2, max(size[0] - 8 * len(text), 2))
-            _write(image, text, round(left), max(round(y) - 6 - 16 * (one.number % 2), 12))
+            _write(image, text, round(left), max(round(y) - 6 - 16 * (one.number % 3), 12))
     return np.hstack([row[:, :-_PANEL_WIDTH], _titled(image, "each dancer's answer; ? is unsure")])
 
 

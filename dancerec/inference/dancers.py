@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -91,11 +91,13 @@ def find_dancers(model: Model, source: Source, device: str) -> list[Dancer]:
         extractor = Extractor({"tracks": feature}, device=device, timeout_seconds=timeout)
         edges = equal_pieces(*stretch, settings.tracks.seconds)
         clips = extractor.sweep(source, np.array(list(pairwise(edges))), edges)
-        pieces = _linked([c["tracks"] for c in clips if isinstance(c, dict) and c["tracks"]])
-        dancers = [Dancer(feature, stretch, _of_person(pieces, n)) for n in range(people)]
-        keypoints = np.concatenate(
-            [p["keypoints"][0] for p in pieces] or [np.zeros((1, people, 1, 3))]
-        )
+        if not (pieces := [c["tracks"] for c in clips if isinstance(c, dict) and c["tracks"]]):
+            raise ClipError("shows no dancer")
+        pieces = _linked(_steadiest(pieces))
+        keypoints = np.concatenate([piece["keypoints"][0] for piece in pieces])
+        dancers = [
+            Dancer(feature, stretch, _of_person(pieces, n)) for n in range(len(keypoints[0]))
+        ]
         places = np.where(keypoints[..., 2] > 0, keypoints[..., 0].astype(float), np.nan)
     if not (seen := np.isfinite(places).any(axis=2).sum(axis=0)).any():
         raise ClipError("shows no dancer")
@@ -137,6 +139,21 @@ def weigh(model: Model, dancer: Dancer) -> Weights:
     )
 
 
+def _steadiest(pieces: list[Arrays]) -> list[Arrays]:
+    """With as many people as are usually seen at once. The others are mostly one seen twice."""
+    seen = [piece["keypoints"][0, ..., 2].any(axis=2) for piece in pieces]  # (frames, people)
+    counts = np.concatenate(seen).sum(axis=1)
+    most = round(np.percentile(counts[counts > 0], 70))
+    return [
+        _of_people(p, (-own.sum(axis=0)).argsort()[:most])
+        for p, own in zip(pieces, seen, strict=True)
+    ]
+
+
+def _of_people(piece: Arrays, people: Any) -> Arrays:
+    return piece | {name: piece[name][:, :, people] for name in ("keypoints", "bodies")}
+
+
 def _linked(pieces: list[Arrays]) -> list[Arrays]:
     """With each person in one place throughout: the one nearest to where they were last seen."""
     linked, latest = [], None
@@ -152,10 +169,10 @@ def _linked(pieces: list[Arrays]) -> list[Arrays]:
         gaps = np.nan_to_num(joints.length(latest[:, None] - firsts), nan=10)
         order = scipy.optimize.linear_sum_assignment(gaps)[1]
         latest = np.where(np.isnan(lasts[order]), latest, lasts[order])
-        linked.append(piece | {name: piece[name][:, :, order] for name in ("keypoints", "bodies")})
+        linked.append(_of_people(piece, order))
     return linked
 
 
 def _of_person(pieces: list[Arrays], person: int) -> list[Arrays]:
-    own = (p | {name: p[name][:, :, [person]] for name in ("keypoints", "bodies")} for p in pieces)
+    own = (_of_people(piece, [person]) for piece in pieces)
     return [piece for piece in own if piece["keypoints"][..., 2].any()]

@@ -45,10 +45,10 @@ def evaluate(
             if against:
                 other = replace(job, settings=settings_for(predictors[1], settings))
                 _, rival, more = _test(other, predictors[1], listed, bool(store))
-                figures["comparison"] = {"against": against[0], **compare(predictions, rival)}
-                caveats += [
-                    f"Of {against[0]}: {caveat}" for caveat in more if caveat not in caveats
-                ]
+                # Without its folders, since the report may be shared.
+                name = against[0].rstrip("/").removesuffix("/model").rpartition("/")[2]
+                figures["comparison"] = {"against": name, **compare(predictions, rival)}
+                caveats += [f"Of {name}: {caveat}" for caveat in more if caveat not in caveats]
         with clock("report"):
             test = predictions.where(predictions.clips.is_tested)
             shown = report_data(test, lambda some: some.sketches.astype(float), job.thumbnails)
