@@ -11,6 +11,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/python -m compileall -q dancerec
 	touch $@
 
 weights: install

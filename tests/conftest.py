@@ -28,6 +28,8 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(servers.AWS_ENVIRONMENT, RAY_ADDRESS="local")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or the other test process starves them)
 
+os.environ["OMP_NUM_THREADS"] = "1"  # threads that wait for a busy core spin on the other
+
 STARTS_RAY = ("test_api", "test_capacity", "test_released", "test_run")
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
@@ -89,8 +90,8 @@ def joined(clips: list[Path], show: Path) -> Path:
             with av.open(clip) as source:
                 for frame in source.decode(*source.streams.video, *source.streams.audio[:1]):
                     if isinstance(frame, av.VideoFrame):
-                        frame = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24"))
-                        frame.pts, frames = frames, frames + 1
+                        frame.pts, frame.time_base, frames = frames, Fraction(1, 30), frames + 1
+                        frame.pict_type = av.video.frame.PictureType.NONE
                         output.mux(video.encode(frame))
                     else:
                         for part in resampler.resample(frame):

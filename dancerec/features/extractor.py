@@ -17,6 +17,7 @@ from dancerec.media.decoder import Decoder
 from dancerec.media.source import Contents, Joints, Request, Source
 from dancerec.media.windows import touched
 from dancerec.utils import hardware
+from dancerec.utils.prefetch import prefetched
 
 _DECODER_THREADS = 4  # at most; a worker of a cluster has one
 _GPU_LIBRARIES = re.compile("cuda|cudnn|cublas|out of memory|allocate memory", re.IGNORECASE)
@@ -136,9 +137,9 @@ class Extractor:
     def finish_in_batches(
         self, clips: Iterable[Extraction | T]
     ) -> Iterator[list[Extraction | ClipError | T]]:
-        """In order. Whatever else is among `clips` is passed on."""
+        """In order, while the next batch is decoded. Whatever else is among `clips` is passed on."""
         clips, size = iter(clips), clips_per_batch(self._features.values(), self._device)
-        while batch := list(islice(clips, size)):
+        for batch in prefetched(iter(lambda: list(islice(clips, size)), [])):
             done = iter(self.finish([one for one in batch if isinstance(one, Extraction)]))
             yield [next(done) if isinstance(one, Extraction) else one for one in batch]
 
