@@ -237,7 +237,7 @@ def test_three_people_in_a_video_are_three_dancers(moves, data):
     found = dancerec.Recognizer.load(moves.out).predict_dancers(
         data / "in-the-wild/gangam_style.mp4"
     )
-    hips = np.array([[one.dancer.keypoints(at)[11, 0] for one in found] for at in (1.6, 5)])
+    hips = np.array([[one.dancer.keypoints(at)[11, 0] for one in found] for at in (1.6, 8.3)])
     assert hips.shape == (2, 3)
     assert (np.diff(hips) > 0.1).all()
 

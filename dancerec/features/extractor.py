@@ -137,7 +137,7 @@ class Extractor:
     def finish_in_batches(
         self, clips: Iterable[Extraction | T]
     ) -> Iterator[list[Extraction | ClipError | T]]:
-        """In order, while the next batch is decoded. Whatever else is among `clips` is passed on."""
+        """In order, as the next batch is decoded. Whatever else is among `clips` is passed on."""
         clips, size = iter(clips), clips_per_batch(self._features.values(), self._device)
         for batch in prefetched(iter(lambda: list(islice(clips, size)), [])):
             done = iter(self.finish([one for one in batch if isinstance(one, Extraction)]))

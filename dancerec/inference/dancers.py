@@ -140,14 +140,10 @@ def weigh(model: Model, dancer: Dancer) -> Weights:
 
 
 def _steadiest(pieces: list[Arrays]) -> list[Arrays]:
-    """With as many people as are usually seen at once. The others are mostly one seen twice."""
-    seen = [piece["keypoints"][0, ..., 2].any(axis=2) for piece in pieces]  # (frames, people)
-    counts = np.concatenate(seen).sum(axis=1)
-    most = round(np.percentile(counts[counts > 0], 70))
-    return [
-        _of_people(p, (-own.sum(axis=0)).argsort()[:most])
-        for p, own in zip(pieces, seen, strict=True)
-    ]
+    """With as many people as any piece shows for most of its time. The rest are false finds."""
+    shares = [piece["keypoints"][0, ..., 2].any(axis=2).mean(axis=0) for piece in pieces]
+    most = max(1, *((own > 0.7).sum() for own in shares))
+    return [_of_people(p, (-own).argsort()[:most]) for p, own in zip(pieces, shares, strict=True)]
 
 
 def _of_people(piece: Arrays, people: Any) -> Arrays:
