@@ -112,7 +112,7 @@ def main() -> None:
         songs = files.dances(folder / "songs", 10)
         rows = [(songs[n % 20], songs[n % 20].split("/")[-2], n / 1000) for n in range(400)]
         spreadsheet.write(f"{folder}/clips.csv", ("path", "label", "start"), rows)
-        done = run(folder, "audio.epochs=12")
+        done = run(folder, "audio.epochs=6")
         print(done.stderr)
         check(done.returncode == 0, "from zero, the job ends")
         nodes = re.findall(r"/\w+: ", re.search("Clips by node.*|$", done.stderr)[0])

@@ -86,7 +86,7 @@ class _Stage:
         try:
             for item in self.half(worker(), list(_items(block))):
                 if isinstance(item, Stats):
-                    node = ray.get_runtime_context().get_node_id()[:6]
+                    node = ray.get_runtime_context().get_node_id()[-6:]
                     item.workers[f"{ray.util.get_node_ip_address()}/{node}", os.getpid()] = len(
                         item.keys
                     )
