@@ -37,7 +37,7 @@ STARTS_RAY = ("test_api", "test_capacity", "test_released", "test_run")
 def pytest_collection_modifyitems(items):
     """Of two test processes, one runs the shared cluster and one the jobs that start their own."""
     for item in items:
-        own = item.path.stem in STARTS_RAY or "walk" in item.fixturenames
+        own = item.path.stem in STARTS_RAY
         name = "own" if own else "shared" if "ray_cluster" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(name))
 

@@ -35,7 +35,12 @@ def test_the_python_page_runs(videos, tmp_path):
     shutil.copy(videos[1], tmp_path / "clip.mp4")
     shutil.copy(videos[1], tmp_path / "show.mp4")
     script = "\n".join(examples("python.md", "python"))
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        capture_output=True,
+        env=os.environ | commands.ONE_CPU,
+    )
     assert done.returncode == 0, done.stderr.decode()
     assert b"kick" in done.stdout
     assert len(commands.rows(tmp_path / "runs/labels/predictions.csv")) == 10
@@ -76,7 +81,9 @@ def test_a_stream_from_another_package_and_a_users_backbone_train(videos, tmp_pa
     (tmp_path / "job.yaml").write_text(job)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     options = ["--config", tmp_path / "job.yaml", "--set", "search.candidates=5"]
-    commands.dancerec("run", tmp_path / "videos", "--out", tmp_path / "out", *options)
+    commands.dancerec(
+        "run", tmp_path / "videos", "--out", tmp_path / "out", *options, env=commands.ONE_CPU
+    )
     figures = json.loads((tmp_path / "out/metrics.json").read_text())["test"]
     assert figures.keys() >= {"brightness", "looks"}
     assert figures["brightness"]["accuracy"] == 1

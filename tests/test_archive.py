@@ -73,7 +73,7 @@ def walk(tmp_path_factory):
         for line in script.splitlines():
             program, *words = shlex.split(line, comments=True)
             assert program == "dancerec"
-            outputs.append((words, commands.dancerec(*words)))
+            outputs.append((words, commands.dancerec(*words, env=commands.ONE_CPU)))
             {"index": fill_in_labels, "export": correct_in_elan}.get(words[0], list)()
     return SimpleNamespace(folder=folder, outputs=outputs, runs=folder / "runs")
 

@@ -323,7 +323,7 @@ def test_of_two_hours_only_what_is_used_is_decoded(tmp_path):
 
 def test_a_large_object_is_read_in_place(s3, tmp_path, monkeypatch):
     storage.write_bytes(f"{s3}/long.mp4", files.write(tmp_path / "long.mp4").read_bytes())
-    monkeypatch.setattr(recording, "IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr(storage, "SMALL_BYTES", 1000)
     monkeypatch.delattr(storage, "read_bytes")
     asked = {"f": FrameRequest(np.array([[3, 100]]), files.HEIGHT), "s": SoundRequest(1, 3)}
     media = Server().read(files.source(f"{s3}/long.mp4"), asked, cautious=False)

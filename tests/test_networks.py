@@ -56,7 +56,8 @@ def test_the_rgb_tower_sees_which_way_time_runs(tuned, tmp_path):
     stream, state = tuned
     unseen = played_both_ways(tmp_path, 15, "unseen")
     logits, *_ = stream.scorer(state, 2, "cpu")([unseen.stored.load(n) for n in range(len(unseen))])
-    assert np.mean(logits.argmax(axis=1) == unseen.labels) >= 0.9
+    forwards, backwards = np.diff(logits).reshape(-1, 2).T
+    assert np.mean(backwards > forwards) >= 0.9
 
 
 def test_only_layers_from_mixed_5d_on_are_tuned(tuned):

@@ -23,7 +23,7 @@ from dancerec.pipeline.output_folder import OutputFolder
 from dancerec.pipeline.train import train
 from dancerec.utils.jit import compile_librosa
 from tests import files
-from tests.commands import rows
+from tests.commands import ONE_CPU, rows
 
 RELEASE = "cfff52d"  # store format 1, model format 2
 JOB = """
@@ -64,11 +64,11 @@ def released(tmp_path_factory):
         play=lambda t: opposed(t) + 0.001 * files.sweep(t + 9),
     )
     job.write_text(JOB)
-    compile_librosa()  # the release would do so without the lock
+    compile_librosa(with_beats=True)  # the release would do so without the lock
     subprocess.run(
         [sys.executable, "-m", "dancerec", "run", corpus, "--out", out, "--config", job],
         cwd=folder / "code",
-        env=os.environ | {"PYTHONPATH": str(folder / "code")},
+        env=os.environ | ONE_CPU | {"PYTHONPATH": str(folder / "code")},
         check=True,
     )
     return SimpleNamespace(

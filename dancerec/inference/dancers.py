@@ -158,15 +158,22 @@ def _linked(pieces: list[Arrays]) -> list[Arrays]:
         hips = np.where(
             keypoints[:, :, :1, 2] > 0, joints.middle(keypoints[..., :2], joints.HIPS), np.nan
         )
-        is_seen, people = np.isfinite(hips[..., 0]), np.arange(hips.shape[1])
-        firsts = hips[is_seen.argmax(axis=0), people]
-        lasts = hips[-1 - is_seen[::-1].argmax(axis=0), people]
+        firsts, lasts = (
+            np.array([_early_place(one) for one in own.swapaxes(0, 1)])
+            for own in (hips, hips[::-1])
+        )
         latest = firsts if latest is None else latest
         gaps = np.nan_to_num(joints.length(latest[:, None] - firsts), nan=10)
         order = scipy.optimize.linear_sum_assignment(gaps)[1]
         latest = np.where(np.isnan(lasts[order]), latest, lasts[order])
         linked.append(_of_people(piece, order))
     return linked
+
+
+def _early_place(places: np.ndarray) -> np.ndarray:
+    """From several of (frames, 2), since someone who is being lost may jump in the last."""
+    seen = places[np.isfinite(places[:, 0])]
+    return np.median(seen[:9], axis=0) if len(seen) else np.full(2, np.nan)
 
 
 def _of_person(pieces: list[Arrays], person: int) -> list[Arrays]:

@@ -19,7 +19,6 @@ from dancerec.media.source import SILENCE, Contents, SoundRequest, check_limits
 from dancerec.media.tracks import STREAMING_FORMATS, Track, scan
 
 # Larger files are read in place, so neither memory nor disk grows with them.
-IN_MEMORY_BYTES = storage.SMALL_BYTES
 
 # Containers that hold their own media. Playlists, which name other files or URLs, are not here.
 _FORMATS = (
@@ -34,7 +33,7 @@ _MUCH_QUIETER_DB = 20
 class Recording(MediaReader):
     def __init__(self, file: storage.File, threads: int = 1) -> None:
         self._threads = threads
-        small = file.size <= IN_MEMORY_BYTES
+        small = file.size <= storage.SMALL_BYTES
         self._bytes = storage.read_bytes(file.location) if small else None
         self._location = file.location
         self._cursor: pictures.Cursor | None = None
