@@ -79,6 +79,7 @@ def clean_run(nodes: list[Node]) -> None:
     log = finish(nodes[0].submit("extract", "s3://drill/dances", "--out", "/tmp/out"))
     check("cannot see /tmp/out. Use an s3://" in log, "a folder of the head's alone is refused")
     quick = ["--preset", "small", "--set", "fusion.members=1", "--set", "vision.min_steps=6"]
+    quick += ["--cross-validate", "0"]
     log = finish(nodes[0].submit("run", "s3://drill/dances", "--out", "s3://drill/clean", *quick))
     check("succeeded" in log, "the job runs from S3 to S3")
     by_node = re.search("Clips by node.*", log)[0]

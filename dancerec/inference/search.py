@@ -16,6 +16,7 @@ import safetensors.numpy
 from dancerec import storage
 from dancerec.classifiers.distances import unit_rows
 from dancerec.config.settings import Settings
+from dancerec.corpus.published import KINETICS_400_DANCES
 from dancerec.errors import ClipError, DamagedFile, DancerecError, MissingFile, UsageError, suggest
 from dancerec.features import make_features
 from dancerec.features.base import Arrays, middle_of
@@ -98,8 +99,15 @@ class Index:
             raise DancerecError(f"This index has no {by}, but only {' and '.join(self.kinds)}.")
         if clip is not None:
             return self.nearest(*self._query(clip, by, start_seconds, end_seconds), top=top)
-        _, meanings = encode_texts([str(text)], hardware.choose_device(self._device))
-        return self.nearest(LOOK, unit_rows(meanings.cpu().numpy()[0]), top=top)
+        texts, device = (
+            [str(text), *sorted(KINETICS_400_DANCES)],
+            hardware.choose_device(self._device),
+        )
+        meanings = unit_rows(encode_texts(texts, device)[1].cpu().numpy())
+        # Some pictures suit every text, so most of what all dances' names share is taken out.
+        return self.nearest(
+            LOOK, unit_rows(meanings[0] - 0.75 * meanings[1:].mean(axis=0)), top=top
+        )
 
     def nearest(self, kind: str, query: np.ndarray, *, top: int = 10) -> list[Hit]:
         """A window joins a better hit that it touches, if its score is nearer that than usual."""
