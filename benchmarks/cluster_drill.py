@@ -26,7 +26,7 @@ from tests.servers import wait_until
 
 GATEWAY, HEAD = "10.77.0.1", "10.77.0.10"
 ROOT = Path(__file__).parents[1]
-STRETCHES = 8000
+STRETCHES = 4000
 
 
 class Node:
@@ -109,6 +109,7 @@ def faulty_run(nodes: list[Node]) -> None:
         "audio",
     ]
     for setting in (
+        "cross_validate=0",
         "fusion.members=1",
         "audio.epochs=1200",
         "audio.seconds=0.5",
