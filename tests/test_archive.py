@@ -23,6 +23,7 @@ from dancerec.features.store import Store
 from dancerec.media.encode import encode_mp4
 from dancerec.pipeline import demo
 from dancerec.pipeline.evaluate import evaluate
+from dancerec.pipeline.extract import extract
 from dancerec.pipeline.index import index
 from dancerec.pipeline.label import label_segments
 from dancerec.pipeline.train import train
@@ -90,6 +91,10 @@ def test_an_edit_in_elan_is_in_the_next_model_which_says_that_it_is_untested(wal
     assert "model-labelled" in (walk.folder / "corrections/a&b.mp4.eaf").read_text()
 
 
+def test_a_model_that_could_not_be_tested_skips_no_stream(walk):
+    assert not json.loads((walk.runs / "second/metrics.json").read_text())["spare"]
+
+
 def test_the_archive_is_labelled(walk):
     segments = pd.read_parquet(walk.runs / "labelled/segments.parquet")
     assert set(segments["label"]) == set(ACTS)
@@ -155,6 +160,12 @@ def moves(ray_cluster, tmp_path_factory):
     return SimpleNamespace(folder=folder, out=folder / "out", metrics=metrics, settings=settings)
 
 
+def test_an_extraction_beside_a_model_finds_its_features(moves):
+    done = extract(f"{moves.folder}/a.csv", out=str(moves.out), settings=moves.settings)
+    assert done["folder"] == f"{moves.out}/extract"
+    assert len(dancerec.load_features(done["folder"], "tracks")) == 20
+
+
 def test_a_rare_class_is_learnt_and_reported_as_untested(moves):
     assert (moves.metrics["untested"], moves.metrics["test"]["model"]["clips"]) == (["throw"], 36)
     assert "throw" in dancerec.Recognizer.load(moves.out).classes
@@ -179,12 +190,27 @@ def test_evaluate_leaves_out_what_the_model_has_seen_and_compares_two(moves, tmp
     job = {"out": f"{tmp_path}/out", "settings": moves.settings}
     metrics = evaluate(model, f"{tmp_path}/new", against=model, **job)
     assert (metrics["test"]["model"]["clips"], metrics["test"]["model"]["accuracy"]) == (6, 1)
-    assert "trained on the files of 1 of 7 clips" in metrics["caveats"][0]
+    assert "Of 7 clips, 1 were trained on" in metrics["caveats"][0]
     assert (metrics["comparison"]["clips"], metrics["comparison"]["difference_ci95"]) == (6, [0, 0])
     browser.get((tmp_path / "out/report.html").as_uri())
     assert "+0.0 points" in find(browser, "#comparison")[0].text
     assert str(moves.folder) not in browser.page_source
     assert_quiet(browser, tmp_path / "out/report.html")
+
+
+def test_evaluate_leaves_out_the_groups_that_the_corpus_lists_for_training(moves, tmp_path):
+    table = [(moves.folder / "clips/3.npz", "left", "first", "train")]
+    for seed, (move, dancer) in enumerate([("left", "first"), ("right", "second")], 100):
+        clip = skeletons.save(tmp_path / f"{seed}.npz", skeletons.dance(move, seed))
+        table.append((clip, move, dancer, "test"))
+    model = (str(moves.out), None, None)
+    job = {"out": f"{tmp_path}/out", "settings": moves.settings}
+    spreadsheet.write(file := f"{tmp_path}/clips.csv", ("path", "label", "group", "split"), table)
+    metrics = evaluate(model, file, **job)
+    assert [metrics[name]["model"]["clips"] for name in ("test", "test_as_published")] == [1, 2]
+    spreadsheet.write(file, ("path", "label", "group", "split"), table[:2])
+    with pytest.raises(dancerec.DancerecError, match="new to both models"):
+        evaluate(model, file, against=model, **job)
 
 
 def test_a_moved_archive_is_not_extracted_again_and_its_tables_still_work(moves, tmp_path, s3):

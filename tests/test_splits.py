@@ -11,7 +11,7 @@ from dancerec.corpus.clip import Clip
 from dancerec.corpus.folds import make_folds, stratified_sample
 from dancerec.corpus.groups import merge_groups
 from dancerec.corpus.manifest import Manifest
-from dancerec.corpus.splits import assign_splits
+from dancerec.corpus.splits import assign_splits, untested_classes
 from dancerec.errors import DancerecError
 from dancerec.media.source import Source
 from dancerec.storage.file import File
@@ -222,3 +222,9 @@ def test_with_windows_two_recordings_a_class_are_one_to_learn_from_and_one_to_te
         "train": 3,
         "test": 3,
     }
+
+
+def test_a_rare_class_is_still_untested_once_the_splits_are_drawn():
+    manifest, _ = assign_splits(manifest_of(corpus([[1] * 9, [1] * 9, [2]])), Settings())
+    assert set(manifest["split"]) == {"train", "val", "test"}
+    assert untested_classes(manifest, Settings()) == ["c2"]

@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -64,7 +64,9 @@ def to_elan(path: str, stretches: Sequence[Stretch], folder: str) -> bytes:
         return Path(file).read_bytes()
 
 
-def to_label_studio(recordings: Mapping[str, Sequence[Stretch]], root: str) -> dict[str, bytes]:
+def to_label_studio(
+    recordings: Mapping[str, Sequence[Stretch]], classes: Iterable[str], root: str
+) -> dict[str, bytes]:
     """Its tasks, with our labels as predictions, and the layout of the page that edits them."""
     tasks = []
     for path, stretches in recordings.items():
@@ -79,7 +81,7 @@ def to_label_studio(recordings: Mapping[str, Sequence[Stretch]], root: str) -> d
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Video", name="video", value="$video", sync="sound")
     choices = ElementTree.SubElement(view, "Labels", name="dance", toName="sound")
-    for label in sorted({one.label for own in recordings.values() for one in own} - {""}):
+    for label in sorted(classes):
         ElementTree.SubElement(choices, "Label", value=_for_xml(label))
     ElementTree.SubElement(view, "Audio", name="sound", value="$video", sync="video")
     ElementTree.indent(view)
@@ -95,9 +97,9 @@ def _read_elan(location: str) -> Iterator[tuple[str, Stretch]]:
     with tempfile.TemporaryDirectory() as scratch:  # pympi opens only paths
         (file := Path(scratch, "one.eaf")).write_bytes(storage.read_bytes(location))
         document = Eaf(file, suppress_version_warning=True)
-    tiers = [n for n in document.get_tier_names() if document.get_annotation_data_for_tier(n)]
-    words = "|".join(("label", *columns.NAMES["label"]))
+    tiers, words = document.get_tier_names(), "|".join(("label", *columns.NAMES["label"]))
     tiers = [name for name in tiers if re.match(rf"({words})s?\b", name, re.IGNORECASE)] or tiers
+    tiers = list(filter(document.get_annotation_data_for_tier, tiers))
     if len(tiers) > 1:
         raise DancerecError(
             f"{location} has the tiers {first_few(map(repr, tiers))}, and each could hold the "

@@ -37,7 +37,7 @@ class Clip:
     group_is_final: bool = False
 
     def __post_init__(self) -> None:
-        self.group = self.group or _origin(self.path)
+        self.group = self.group or origin(self.path)
 
     def attach(self, file: File | None, **more: Any) -> None:
         self.source = Source(file, self.start, self.end, **more)
@@ -55,7 +55,7 @@ def is_from_kinetics(path: str) -> bool:
     return bool(cut and 0 < int(cut[3]) - int(cut[2]) <= _LONGEST_CUT_SECONDS)
 
 
-def _origin(path: str) -> str:
+def origin(path: str) -> str:
     """The video that a file was cut from, if its name says so, or else the file itself."""
     without_suffix = name_of(path)
     name = without_suffix.rpartition("/")[2]

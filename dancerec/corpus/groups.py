@@ -9,7 +9,7 @@ from itertools import pairwise
 import pyarrow.compute as pc
 from scipy.cluster.hierarchy import DisjointSet
 
-from dancerec.corpus.clip import Clip
+from dancerec.corpus.clip import Clip, origin
 from dancerec.corpus.manifest import Manifest, Row
 from dancerec.errors import first_few
 
@@ -71,7 +71,9 @@ def joined_groups(
         recordings[content].append(clip)
     for stretches in recordings.values():
         has_copies = any(clip.path != stretches[0].path for clip in stretches)
-        for a, b in pairwise(stretches) if has_copies else _overlapping(stretches):
+        # A stretch with no group of its own, such as one from ELAN, may be of any of the others'.
+        has_ungrouped = any(clip.label and clip.group == origin(clip.path) for clip in stretches)
+        for a, b in pairwise(stretches) if has_copies or has_ungrouped else _overlapping(stretches):
             join(a.group, b.group)
     # A copy's name is usually the longer one, so adding it leaves the group's name, and its split.
     names = ((min(subset, key=lambda n: (len(n), n)), subset) for subset in joined.subsets())

@@ -28,15 +28,18 @@ _OWN_NAMES = ("clips", *SPLIT_NAMES)  # of the tables that decide, beside class 
 Corpus = str | Page | list[str | Page]  # a location, a table that is in memory, or several
 
 
-def read_corpus(corpus: Corpus, settings: CorpusSettings, *, open_media: bool = True) -> Manifest:
+def read_corpus(
+    corpus: Corpus, settings: CorpusSettings, *, open_media: bool = True, is_archive: bool = False
+) -> Manifest:
     """The clips of folders, lists or folders of lists, in their own order.
 
-    With `open_media`, files of one name are opened to choose among them.
+    With `open_media`, files of one name are opened to choose among them. If it `is_archive`, its
+    recordings are wanted whole, whatever stretches the ELAN files beside them mark.
     """
     videos = storage.absolute(settings.videos) if settings.videos else None
     clips, roots = [], []
     for part in corpus if isinstance(corpus, list) else [corpus]:
-        root, listing, pages = _find_inputs(part)
+        root, listing, pages = _find_inputs(part, is_archive)
         if not (own := _read(root, listing, pages, videos, open_media)):
             raise DancerecError(
                 f"{part.place if isinstance(part, Page) else part} has no clips. A corpus is a "
@@ -55,7 +58,7 @@ def read_corpus(corpus: Corpus, settings: CorpusSettings, *, open_media: bool = 
     return replace(Manifest.of(clips, videos or roots[0]), groups_are_final=is_final)
 
 
-def _find_inputs(corpus: str | Page) -> tuple[str, folders.Listing, list[Page]]:
+def _find_inputs(corpus: str | Page, is_archive: bool) -> tuple[str, folders.Listing, list[Page]]:
     """The folder that paths start from, its media files, and the lists."""
     nothing = folders.Listing([], [], {})
     if isinstance(corpus, Page):
@@ -74,7 +77,7 @@ def _find_inputs(corpus: str | Page) -> tuple[str, folders.Listing, list[Page]]:
     if elan := listing.unused.get(folders.ELAN_FILES):
         # Beside class folders or a table, they are somebody's notes on other things.
         is_flat = all(file.location.rpartition("/")[0] == root for file in listing.media)
-        if is_flat and not listing.lists:
+        if is_flat and not listing.lists and not (is_archive and listing.media):
             del listing.unused[folders.ELAN_FILES]
             pages.append(annotations.read(elan))
     for name in listing.lists:

@@ -70,7 +70,7 @@ def untested_classes(manifest: Manifest, settings: Settings) -> list[str]:
     """Those with too few groups to be split. All of them, unless two have enough."""
     clips = manifest.where(manifest.is_labelled)
     groups = Counter(label for label, _ in set(zip(clips["label"], clips["group"], strict=True)))
-    if not settings.cross_validate and "train" in (listed := _listed(clips)) and len(listed) > 1:
+    if not settings.cross_validate and "train" in (listed := clips.listed_splits) and listed[1:]:
         return []
     few = sorted(label for label, count in groups.items() if count < _least_groups(settings))
     return few if len(groups) - len(few) >= 2 else sorted(groups)
@@ -86,10 +86,6 @@ def untested_remark(classes: Sequence[str], settings: Settings) -> str:
 
 def _least_groups(settings: Settings) -> int:
     return (_MINIMUM_RECORDINGS if settings.windows.length else _MINIMUM_GROUPS)["train"] + 1
-
-
-def _listed(clips: Manifest) -> set[str]:
-    return {split or "train" for split in clips["split"]}
 
 
 def _folds(clips: Manifest, count: int, seed: int) -> tuple[np.ndarray, list[str]]:

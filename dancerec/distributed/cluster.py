@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _CLIPS_PER_CPU, _CLIPS_PER_GPU = 10, 200  # fewer are not worth the wait for another node
 _FIRST_NODE_SECONDS = 1800
+_UNSCORED_CLIPS = 50_000  # whose features wait on disk at a time: up to 30 GB
 
 
 @dataclass(frozen=True)
@@ -110,14 +111,10 @@ class Cluster:
             {row.key: clips.source(row) for row in clips} if clips.has_windows else clips.sources
         )
         if transform and self.capacity.uses_gpus:
-            # By way of the store, since CPUs draw the streams' inputs from what GPUs extract.
-            scratch = Store(storage.join(self.work.location, "unscored"))
-            keys = list(StoredClips.find(clips.keys, tables).lacking())
-            step = Extract(features, scratch.tables(features), self._timeout_seconds)
-            stored, extracted = self._map("Extracting", step, sources, keys)
-            whole = stored.of([key for key in keys if key not in extracted.failures])
-            extracted.add(self._map(title, Transform(transform, tables), whole, whole.keys)[1])
-            storage.remove(scratch.location)
+            keys, extracted = list(StoredClips.find(clips.keys, tables).lacking()), Stats()
+            for first in range(0, len(keys), _UNSCORED_CLIPS):
+                some = keys[first : first + _UNSCORED_CLIPS]
+                extracted.add(self._extract_then_score(title, some, sources, features, transform))
             stored, extracted.bytes_written = StoredClips.find(clips.keys, tables), 0
         else:
             step = Extract(features, tables, self._timeout_seconds, transform)
@@ -195,6 +192,24 @@ class Cluster:
         # A damaged piece fails nothing: each window that touches it is tried by itself.
         extracted.keys, extracted.failures = {row.key for row in clips if row.row in rows}, {}
         return StoredClips.find(keys, tables), extracted
+
+    def _extract_then_score(
+        self,
+        title: str,
+        keys: Sequence[str],
+        sources: Mapping[str, Source],
+        features: Mapping[str, Feature],
+        transform: ClipTransform,
+    ) -> Stats:
+        """By way of a store, since CPUs draw the streams' inputs from what GPUs extract."""
+        scratch = Store(storage.join(self.work.location, "unscored"))
+        step = Extract(features, scratch.tables(features), self._timeout_seconds)
+        stored, stats = self._map("Extracting", step, sources, keys)
+        whole = stored.of([key for key in keys if key not in stats.failures])
+        scoring = Transform(transform, self.results(transform))
+        stats.add(self._map(title, scoring, whole, whole.keys)[1])
+        storage.remove(scratch.location)
+        return stats
 
     def _map(
         self, title: str, step: Any, inputs: Any, keys: Sequence[str]

@@ -13,15 +13,14 @@ import safetensors.numpy
 from dancerec.config.settings import Settings
 from dancerec.corpus.manifest import Manifest
 from dancerec.corpus.reader import Corpus
-from dancerec.errors import DancerecError, UsageError
+from dancerec.errors import UsageError
 from dancerec.features.store import StoredClips
 from dancerec.inference import suggestions
 from dancerec.inference.embeddings import STILL, Embed, fit_projections
 from dancerec.inference.search import EMBEDDINGS, PROJECTIONS
 from dancerec.media.windows import over_pieces, shared_pieces
 from dancerec.pipeline import results
-from dancerec.pipeline.job import Job, open_out, read_manifest
-from dancerec.pipeline.output_folder import MODEL
+from dancerec.pipeline.job import Job, open_out, read_manifest, refuse_training_results
 from dancerec.streams import features_for, weights_for
 from dancerec.streams.base import RESULT
 from dancerec.utils.progress import Stopwatch
@@ -36,10 +35,9 @@ def index(
     clock, features, describe = Stopwatch(), features_for(settings), Embed(settings)
     if not describe.kinds:
         raise UsageError("An index needs xclip, movement or rhythm among --streams.")
-    manifest = read_manifest(corpus, settings)
+    manifest = read_manifest(corpus, settings, is_archive=True)
     with open_out(out, corpus) as folder:
-        if folder.has(MODEL):
-            raise DancerecError(f"{out} holds a training run's results. Choose another --out.")
+        refuse_training_results(folder)
         folder.require_replaceable("metrics.json", EMBEDDINGS, PROJECTIONS)
         store, weights = store or folder.path("features"), weights_for(features.values(), manifest)
         with Job.start(manifest, settings, folder, store, weights) as job:

@@ -1,6 +1,8 @@
 """What the jobs share: a corpus's manifest, OUT, a cluster, and extraction."""
 
+import json
 import logging
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -19,9 +21,10 @@ from dancerec.corpus.clip import NO_SUCH_FILE
 from dancerec.corpus.groups import merge_groups
 from dancerec.corpus.manifest import FAILED, MISSING, Manifest
 from dancerec.corpus.reader import Corpus, read_corpus
-from dancerec.corpus.related import Grouping, join_related, signatures, sources_to_compare
+from dancerec.corpus.related import Grouping, join_related, signatures, sources_to_compare, summary
 from dancerec.distributed.step import Stats
 from dancerec.errors import ClipError, DancerecError
+from dancerec.evaluation.report import render_report
 from dancerec.evaluation.report.thumbnail import thumbnail
 from dancerec.features.activity import ACTIVITY
 from dancerec.features.base import Arrays, Feature
@@ -44,9 +47,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_SHOWN_GROUPS = 200
 
-def read_manifest(corpus: Corpus, settings: Settings) -> Manifest:
-    manifest = read_corpus(corpus, settings.corpus)
+
+def read_manifest(corpus: Corpus, settings: Settings, *, is_archive: bool = False) -> Manifest:
+    manifest = read_corpus(corpus, settings.corpus, is_archive=is_archive)
     found = manifest.is_usable.sum()
     missing = f", and {len(manifest) - found:,} are missing" if found < len(manifest) else ""
     log.info("Found %s clips%s", f"{found:,}", missing)
@@ -87,6 +92,13 @@ def require_usable(
 def open_out(out: str, corpus: Corpus) -> AbstractContextManager[OutputFolder]:
     inputs = corpus if isinstance(corpus, list) else [corpus]
     return OutputFolder.open(out, [storage.absolute(one) for one in inputs if isinstance(one, str)])
+
+
+def refuse_training_results(folder: OutputFolder) -> None:
+    if folder.has(MODEL):
+        raise DancerecError(
+            f"{folder.location} holds a training run's results. Choose another --out."
+        )
 
 
 def aside(folder: OutputFolder, name: str) -> str:
@@ -241,7 +253,7 @@ class Job:
     ) -> dict[str, Any]:
         """Commits a job that makes no model. Returns its figures, with their `folder`."""
         require_usable(manifest, folder=self.folder)
-        files = files | self.record_files(manifest, figures)
+        files = files | self._record_files(manifest, figures, prefix)
         self.folder.commit((prefix + name, data) for name, data in files.items())
         return figures | {"folder": self.folder.path(prefix).rstrip("/")}
 
@@ -251,9 +263,14 @@ class Job:
         found, _ = self.cluster.probe("Drawing thumbnails", thumbnail, sources, table)
         return [found.get(key) for key in clips.keys]
 
-    def record_files(self, manifest: Manifest, figures: dict[str, Any]) -> dict[str, bytes]:
-        store = self.store.location.removeprefix(f"{self.folder.location}/")
-        return results.record_files(manifest, self.settings, figures, store)
+    def report_files(
+        self, manifest: Manifest, figures: dict[str, Any], shown: dict[str, Any]
+    ) -> dict[str, bytes]:
+        """The report, and the files that it can be made from again."""
+        shown = shown | {"related": summary(manifest)[:_SHOWN_GROUPS]}
+        files = {"report.json": json.dumps(shown).encode()} | self._record_files(manifest, figures)
+        page = render_report(self.folder.location.rpartition("/")[2], files, self.settings.families)
+        return {"report.html": page} | files
 
     def project(
         self, whole: Manifest, sampled: Manifest, stats: Stats, *, is_cut: bool = False
@@ -265,6 +282,14 @@ class Job:
         measured = {} if sampled.has_windows else self.measure(sampled)[1]
         capacity = self.cluster.grown()
         return pilot.project(stats, whole.usable, sampled, measured, capacity, is_cut=is_cut)
+
+    def _record_files(
+        self, manifest: Manifest, figures: dict[str, Any], prefix: str = ""
+    ) -> dict[str, bytes]:
+        store = self.store.location
+        if store.startswith(f"{self.folder.location}/"):  # so that they can be moved together
+            store = posixpath.relpath(store, self.folder.path(prefix))
+        return results.record_files(manifest, self.settings, figures, store)
 
     @property
     def _lengths(self) -> Table:

@@ -12,7 +12,6 @@ from dancerec.config.settings import Settings, WindowSettings
 from dancerec.corpus.manifest import Manifest
 from dancerec.corpus.reader import Corpus
 from dancerec.distributed.step import Stats
-from dancerec.errors import DancerecError
 from dancerec.features.base import Arrays
 from dancerec.features.store import StoredClips
 from dancerec.inference.answers import DOUBT, Answer, is_long
@@ -24,8 +23,7 @@ from dancerec.inference.timeline import Segment, find_segments, sliding
 from dancerec.media.source import Contents
 from dancerec.media.windows import cut, shared_pieces
 from dancerec.pipeline import pilot, results
-from dancerec.pipeline.job import Job, aside, open_out, read_manifest
-from dancerec.pipeline.output_folder import MODEL
+from dancerec.pipeline.job import Job, aside, open_out, read_manifest, refuse_training_results
 from dancerec.streams import weights_for
 from dancerec.streams.base import RESULT
 from dancerec.utils.progress import Stopwatch
@@ -43,7 +41,8 @@ def label(
     sample: int | None = None,
 ) -> dict[str, Any]:
     clock, predictor = Stopwatch(), open_predictor(*model)
-    manifest = read_manifest(corpus, settings := settings_for(predictor, settings))
+    settings = settings_for(predictor, settings)
+    manifest = read_manifest(corpus, settings, is_archive=True)
     with start([predictor], manifest, corpus, out, store, settings, sample) as (job, prefix):
         whole = job.clips_of(manifest)
         manifest, predictions, stats = predict(job, whole, TopK(predictor), bool(store), sample)
@@ -70,7 +69,7 @@ def label_segments(
     top = TopK(predictor, of_windows=True)
     windows = sliding(predictor, window_seconds, step_seconds)
     settings = settings_for(predictor, settings)
-    whole, store = read_manifest(corpus, settings), store or f"{out}/features"
+    whole, store = read_manifest(corpus, settings, is_archive=True), store or f"{out}/features"
     with start([predictor], whole, corpus, out, store, settings, sample) as (job, prefix):
         manifest, measured = job.measure(
             job.keyed(pilot.choose(whole, (), sample, settings.seed) if sample else whole)
@@ -132,8 +131,7 @@ def start(
     models = (one for one in predictors if isinstance(one, Model))
     inputs = [next(filter(None, model.ensemble.members.values()))[0] for model in models]
     with open_out(out, corpus) as folder:
-        if folder.has(MODEL):
-            raise DancerecError(f"{out} holds a training run's results. Choose another --out.")
+        refuse_training_results(folder)
         prefix = aside(folder, "pilot") if sample else ""
         folder.require_replaceable(f"{prefix}metrics.json")
         with Job.start(manifest, settings, folder, store, weights, inputs) as job:

@@ -1,6 +1,5 @@
 """`run`: a labelled corpus -> a model, its figures and its report."""
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -23,7 +22,6 @@ from dancerec.corpus.splits import (
     untested_remark,
 )
 from dancerec.evaluation.figures import score_test_clips, seen_before
-from dancerec.evaluation.report import render_report
 from dancerec.evaluation.report.data import advice_data, curves, fused_vectors, report_data
 from dancerec.features.base import Arrays
 from dancerec.features.store import StoredClips
@@ -50,8 +48,6 @@ from dancerec.training.recipe import with_batches_for
 from dancerec.utils.progress import Stopwatch
 
 log = logging.getLogger(__name__)
-
-_SHOWN_GROUPS = 200
 
 
 def train(
@@ -177,6 +173,8 @@ def _models(
         settings = fitter.settings.changed(
             changes | {"vision.from_tracks": fitter.settings.vision_uses_tracks}
         )
+        # With too few groups for a test, the folds share scenes, and would favour the look.
+        spare = spare if manifest.is_held_out.any() else {}
         ensemble = Ensemble(own.streams, own.members, own.classes, spare)
         models.append(Model(settings, fitter.classes, ensemble, fusion, *typical, trained_on))
     return models
@@ -232,15 +230,9 @@ def _files(
     shown: dict[str, Any],
     advice: Advice,
 ) -> Iterator[tuple[str, bytes | None]]:
-    shown |= {"related": related.summary(manifest)[:_SHOWN_GROUPS]}
-    files = {
-        "report.json": json.dumps(shown).encode(),
-        "groups.csv": results.groups_csv(manifest, listed),
-    }
-    files |= job.record_files(manifest, figures)
-    page = render_report(job.folder.location.rpartition("/")[2], files, job.settings.families)
     yield from ((f"model/{name}", data) for name, data in model.files())
     yield from results.prediction_files(predictions).items()
     yield "to-label.csv", results.to_label_csv(advice.to_label)
     yield "suspects.csv", results.suspects_csv(advice.suspects)
-    yield from ({"report.html": page} | files).items()  # metrics.json comes last
+    yield "groups.csv", results.groups_csv(manifest, listed)
+    yield from job.report_files(manifest, figures, shown).items()  # metrics.json comes last
