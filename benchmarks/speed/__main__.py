@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--model", type=_absolute, help="a default model of the clips' own corpus")
     parser.add_argument("--released-model", type=_absolute, help="any default one of the release")
+    parser.add_argument("--many", type=int, help="also time `label` on this many clips")
     options = parser.parse_args()
     corpus = options.corpus.absolute()
     clips = sorted(corpus.rglob("*.mp4"))
@@ -51,6 +52,7 @@ def main() -> None:
             options.video2dataset,
             options.model,
             options.released_model,
+            options.many,
         )
         for name in options.only:
             PARTS[name](bench)

@@ -26,6 +26,7 @@ class Bench:
     video2dataset: str | None  # the Python of its environment
     model: Path | None
     released_model: Path | None
+    many: int | None  # clips, for a second and larger `label`
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -57,8 +57,10 @@ def measure(bench: Bench) -> None:
             lambda code, model: _time(code, "timeline", model, show),
         )
         for name, target in (("label", 3), ("extract", 2)):
-            job = partial(_job, bench, name)
+            job = partial(_job, bench, name, len(clips))
             compare(f"`{name}` of {len(clips)} clips", target, job)
+        if count := bench.many:
+            compare(f"`label` of {count} clips", 3, partial(_job, bench, "label", count))
 
 
 def measure_run(bench: Bench) -> None:
@@ -101,8 +103,8 @@ def joined(clips: list[Path], show: Path) -> Path:
     return show
 
 
-def _job(bench: Bench, name: str, code: Path, model: Path) -> float:
-    corpus = Path(bench.copies(len(bench.clips))[0]).parent
+def _job(bench: Bench, name: str, count: int, code: Path, model: Path) -> float:
+    corpus = Path(bench.copies(count)[0]).parent
     return _time(code, name, *[model] * (name == "label"), corpus, "--out", bench.folder())
 
 

@@ -43,11 +43,11 @@ def map_clips(
     stages = [_Stage(step, Worker.cpu_half if on_gpus else Worker.both_halves, cpus, requirements)]
     if on_gpus:
         stages.append(_Stage(step, Worker.network_half, capacity.gpu_pool(), requirements))
-    # Small enough that workers finish together, large enough to be worth a task and a shard.
+    # Small enough to share out and show progress, large enough to be worth a task and a shard.
     share, started = clips // cpus.count, time.monotonic()
     size = min(max(share // 32, min(share // 4, 8), 1), 8 if on_gpus else 64)
     with Progress(title, clips, "clips") as progress:
-        for stats in _run(list(_batches(tasks, size)), stages):
+        for stats in _run(list(_batches(tasks, size, cpus.count)), stages):
             if not total.keys:
                 total.start_up_seconds = time.monotonic() - started - stats.cpu_seconds
             total.add(stats)
@@ -59,13 +59,15 @@ def map_clips(
     return total
 
 
-def _batches(tasks: Sequence[Task], size: int) -> Iterator[list[Task]]:
-    batch: list[Task] = []
-    for number, task in enumerate(tasks, 1):
+def _batches(tasks: Sequence[Task], size: int, workers: int) -> Iterator[list[Task]]:
+    """The last ones get smaller, so that no worker is left alone with a long one."""
+    batch, clips, left = [], 0, sum(len(task.keys) for task in tasks)
+    for task in tasks:
         batch.append(task)
-        if number == len(tasks) or sum(len(one.keys) for one in batch) >= size:
+        clips, left = clips + len(task.keys), left - len(task.keys)
+        if clips >= min(size, left / workers):
             yield batch
-            batch = []
+            batch, clips = [], 0
 
 
 @dataclass
