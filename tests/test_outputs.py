@@ -197,7 +197,7 @@ def test_a_moved_corpus_is_the_same_one_and_another_may_be_asked_for(finished, t
 
 def test_a_run_that_fails_late_leaves_the_earlier_results(run, tmp_path, monkeypatch):
     before = contents(tmp_path / "out") | {"ray.log": None}
-    monkeypatch.setattr("dancerec.pipeline.train.render_report", lambda *_: 1 / 0)
+    monkeypatch.setattr("dancerec.pipeline.job.render_report", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(settings=SETTINGS.changed({"seed": 1}))
     assert contents(tmp_path / "out") | {"ray.log": None} == before
