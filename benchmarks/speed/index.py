@@ -1,6 +1,7 @@
 """`index` beside a plain loop of decord and transformers, on the same windows and cores."""
 
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,20 +9,27 @@ import pandas as pd
 
 from benchmarks.common import DANCEREC
 from benchmarks.speed.bench import Bench
+from benchmarks.speed.release import joined
 from benchmarks.speed.sheet import Line, new_process, seconds
 from dancerec.features.embedding import XCLIP_WEIGHTS
+
+_RIVAL = "a plain loop of decord and transformers"
 
 
 def measure(bench: Bench) -> None:
     """The loop embeds only the look, so that is what is compared. Both include their start-up."""
-    corpus = Path(bench.copies(2 * len(bench.clips))[0]).parent
-    for _ in bench.rounds:
+    recordings = bench.folder()
+    for number, clips in enumerate((bench.clips, bench.clips[::-1])):
+        joined(clips, recordings / f"{number}.mp4")
+    corpora = {"clips": Path(bench.copies(2 * len(bench.clips))[0]).parent}
+    corpora["two recordings of them"] = recordings
+    for _, (name, corpus) in product(bench.rounds, corpora.items()):
         command = [*DANCEREC, "index", corpus, "--out", out := bench.folder(), "--streams", "xclip"]
         ours = seconds(lambda: subprocess.run(command, check=True, capture_output=True))  # noqa: B023
         windows = pd.read_parquet(out / "embeddings.parquet")[["path", "start", "end"]]
         with new_process() as process:
             theirs = seconds(process.submit(_plain_loop, windows).result)
-        line = Line("`index --streams xclip`", "a plain loop of decord and transformers", 2, "s")
+        line = Line(f"`index --streams xclip` of {name}", _RIVAL, 2, "s")
         bench.sheet.compare(line, ours=ours, theirs=theirs)
 
 

@@ -56,11 +56,15 @@ def main(table: str, store: str, python: str) -> None:
             rows = movement._signals(next(movement._pieces(tracks, 30))[1], is_solid=True)
         return np.nan_to_num(rows.take(range(300), axis=1, mode="wrap"))
 
+    started = time.perf_counter()
+    given = np.stack([signals(clip["tracks"]) for clip in clips])
+    preparing = (time.perf_counter() - started) / len(clips)
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        np.savez(file.name, np.stack([signals(clip["tracks"]) for clip in clips]), labels, learn)
+        np.savez(file.name, given, labels, learn)
         theirs, their_accuracy = map(
             float, subprocess.check_output([python, "-c", _RIVAL, file.name]).split()
         )
+    theirs += preparing  # both times then run from the joints to the vector
     print(f"ours: {1000 * took:.1f} ms per clip, {accuracy:.1%} right")
     print(f"MultiRocket: {1000 * theirs:.1f} ms, {their_accuracy:.1%}. Speed: {theirs / took:.1f}")
 

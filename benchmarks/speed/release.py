@@ -64,11 +64,13 @@ def measure(bench: Bench) -> None:
 
 
 def measure_run(bench: Bench) -> None:
-    """A whole default run of the corpus."""
+    """A whole default run of the corpus. The release never cross-validates unless asked to."""
     codes = [Path(__file__).parents[2], released_code(bench)]
     for _ in bench.rounds:
         ours, theirs = (_time(code, "run", bench.corpus, "--out", bench.folder()) for code in codes)
         bench.sheet.compare(Line("a whole `run`", _RIVAL, 2, "s"), ours=ours, theirs=theirs)
+        ours = _time(codes[0], "run", bench.corpus, "--out", bench.folder(), "--cross-validate", 0)
+        bench.sheet.compare(Line("the same, one split", _RIVAL, 2, "s"), ours=ours, theirs=theirs)
 
 
 def released_code(bench: Bench) -> Path:

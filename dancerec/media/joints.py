@@ -31,7 +31,7 @@ def spine(points: np.ndarray) -> np.ndarray:
 
 
 def length(vectors: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(vectors, axis=-1)
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def angle(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.arccos((unit(a) * unit(b)).sum(axis=-1).clip(-1, 1))
+    return np.arccos(np.einsum("...i,...i", unit(a), unit(b)).clip(-1, 1))
 
 
 def bends(points: np.ndarray) -> list[np.ndarray]:

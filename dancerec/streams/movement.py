@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from dancerec.features.base import Arrays, ClipFeatures
@@ -104,35 +105,34 @@ def _signals(points: np.ndarray, is_solid: bool) -> np.ndarray:
 def _measure(signals: np.ndarray) -> list[np.ndarray]:
     count, frames = signals.shape
     filters, poses, phases, (firsts, seconds) = _random_filters(count)
-    responses = []
-    for dilation, weights in zip(_DILATIONS, filters, strict=True):
-        times = np.arange(frames) + dilation * (np.arange(_TAPS) - _TAPS // 2)[:, None]
-        responses.append(weights @ signals.take(times, axis=1, mode="clip").reshape(-1, frames))
-    response = np.vstack(responses)
+    reach = _DILATIONS[-1] * (_TAPS // 2)
+    shifted = sliding_window_view(np.pad(signals, [(0, 0), (reach, reach)], "edge"), frames, 1)
+    taps = (shifted[:, reach - d * (_TAPS // 2) :: d][:, :_TAPS] for d in _DILATIONS)
+    response = np.vstack([w @ t.reshape(-1, frames) for w, t in zip(filters, taps, strict=True)])
     size, rivals = np.abs(response), response.reshape(-1, _RIVALS, frames)
     strength = _mean(np.sqrt(size))
     best = rivals.max(axis=1, keepdims=True)
-    wins = (rivals == best) * (best / (np.abs(best) + _STILL)) ** 2
+    wins = _mean(rivals == best, (best / (np.abs(best) + _STILL)) ** 2)
     steps = np.diff(signals)
     steps /= np.nanstd(steps, axis=1, keepdims=True) + _STILL
     return [
         strength,
         _mean(response / (size + _STILL)),  # whether it mostly rises or falls
-        _mean(response * size)
-        / (_mean(size * size) + _STILL**2),  # and which of the two is the sharper
+        _mean(response, size) / (_mean(size, size) + _STILL**2),  # and which is the sharper
         strength / np.sqrt(_mean(size) + 1e-3),  # steady, or in bursts
-        np.sqrt(_mean(wins)).ravel(),
+        np.sqrt(wins).ravel(),
         _mean(np.cos(poses @ signals + phases)),  # the poses that it passes through
-        _mean(steps[firsts] * steps[seconds]),  # what moves together
-        _mean(steps[firsts, _LAG_FRAMES:] * steps[seconds, :-_LAG_FRAMES]),  # and what follows what
+        _mean(steps[firsts], steps[seconds]),  # what moves together
+        _mean(steps[firsts, _LAG_FRAMES:], steps[seconds, :-_LAG_FRAMES]),  # and what follows what
     ]
 
 
-def _mean(values: np.ndarray) -> np.ndarray:
-    """Over the frames that are known."""
-    means = values.mean(axis=-1)
+def _mean(values: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+    """Of the values times any factors, over the frames that are known."""
+    factors = np.ones(values.shape[-1], np.float32) if factors is None else factors
+    means = np.vecdot(values, factors) / values.shape[-1]
     if (gappy := np.isnan(means)).any():
-        means[gappy] = np.nanmean(values[gappy], axis=-1)
+        means[gappy] = np.nanmean((values * factors)[gappy], axis=-1)
     return means
 
 
