@@ -72,7 +72,8 @@ def joined_groups(
     for stretches in recordings.values():
         has_copies = any(clip.path != stretches[0].path for clip in stretches)
         # A stretch with no group of its own, such as one from ELAN, may be of any of the others'.
-        has_ungrouped = any(clip.label and clip.group == origin(clip.path) for clip in stretches)
+        default = origin(stretches[0].path)
+        has_ungrouped = any(clip.label and clip.group == default for clip in stretches)
         for a, b in pairwise(stretches) if has_copies or has_ungrouped else _overlapping(stretches):
             join(a.group, b.group)
     # A copy's name is usually the longer one, so adding it leaves the group's name, and its split.

@@ -70,7 +70,8 @@ def untested_classes(manifest: Manifest, settings: Settings) -> list[str]:
     """Those with too few groups to be split. All of them, unless two have enough."""
     clips = manifest.where(manifest.is_labelled)
     groups = Counter(label for label, _ in set(zip(clips["label"], clips["group"], strict=True)))
-    if not settings.cross_validate and "train" in (listed := clips.listed_splits) and listed[1:]:
+    listed = clips.listed_splits
+    if not settings.cross_validate and "train" in listed and len(listed) > 1:
         return []
     few = sorted(label for label, count in groups.items() if count < _least_groups(settings))
     return few if len(groups) - len(few) >= 2 else sorted(groups)

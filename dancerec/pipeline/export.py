@@ -1,11 +1,8 @@
 """`export`: a table of stretches, for correcting in ELAN or Label Studio."""
 
-import io
 import logging
 import os
 from collections import defaultdict
-
-import pyarrow.parquet as pq
 
 from dancerec import storage
 from dancerec.config.settings import CorpusSettings
@@ -14,7 +11,7 @@ from dancerec.corpus.annotations import Stretch
 from dancerec.corpus.reader import read_corpus
 from dancerec.corpus.tables import ClipTable
 from dancerec.errors import DancerecError, UsageError, first_few, suggest
-from dancerec.pipeline.output_folder import OutputFolder
+from dancerec.pipeline.output_folder import OutputFolder, saved_manifest
 from dancerec.storage.spreadsheet import read_pages
 
 log = logging.getLogger(__name__)
@@ -29,7 +26,7 @@ def export(table: str, *, to: str, out: str, settings: CorpusSettings) -> list[s
     recordings: dict[str, list[Stretch]] = defaultdict(list)
     if storage.stat(segments := storage.join(table, "segments.csv")):
         # Those without a segment are the ones that most need a person.
-        recordings.update({path: [] for path in _labelled_recordings(table)})
+        recordings.update({path: [] for path in _recordings_in(table)})
         table = segments
     rows = _rows(table)
     for row in read_corpus(table, settings) if rows or not recordings else ():
@@ -68,11 +65,10 @@ def export(table: str, *, to: str, out: str, settings: CorpusSettings) -> list[s
         return [folder.path(name) for name in files if folder.has(name)]
 
 
-def _labelled_recordings(out: str) -> list[str]:
+def _recordings_in(out: str) -> list[str]:
     """Those of the job in `out` that are still where they were."""
-    if not storage.stat(file := storage.join(out, "manifest.parquet")):
+    if (clips := saved_manifest(out)) is None:
         return []
-    clips = pq.read_table(io.BytesIO(storage.read_bytes(file)), columns=["path"])
     return sorted(storage.stat_many(clips["path"].unique().to_pylist()))
 
 

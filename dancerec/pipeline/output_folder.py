@@ -4,6 +4,7 @@ OUT/.written.json has the hash of each file that dancerec wrote. Any other file,
 changed since, stays where it is, and ours takes the next free name: predictions-2.csv.
 """
 
+import io
 import json
 import logging
 import os
@@ -13,6 +14,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dancerec import storage
 from dancerec.errors import DancerecError, MissingFile, StorageError
@@ -164,6 +168,12 @@ class OutputFolder:
                 storage.write_bytes(copy, storage.read_bytes(self.path(name)))
         record = {"files": self._hashes, "pending": self._pending}
         storage.write_bytes(self.path(_RECORD), json.dumps(record, indent=2).encode())
+
+
+def saved_manifest(out: str) -> pa.Table | None:
+    """What the last job in `out` left, read without taking the lock."""
+    file = storage.join(out, "manifest.parquet")
+    return pq.read_table(io.BytesIO(storage.read_bytes(file))) if storage.stat(file) else None
 
 
 def _real(location: str) -> str:

@@ -4,7 +4,6 @@ import io
 import json
 
 import pandas as pd
-import pyarrow.parquet as pq
 
 from dancerec import storage
 from dancerec.config.settings import Settings
@@ -13,6 +12,7 @@ from dancerec.errors import DancerecError, UsageError, suggest
 from dancerec.features.store import Store, StoredClips
 from dancerec.inference.embeddings import READS
 from dancerec.inference.search import EMBEDDINGS
+from dancerec.pipeline.output_folder import saved_manifest
 from dancerec.streams import features_for
 
 _PLACE = ["path", "start", "end"]
@@ -23,8 +23,7 @@ def load_features(out: str, name: str) -> pd.DataFrame:
         frame = pd.read_parquet(io.BytesIO(storage.read_bytes(file)))
         if name in frame:
             return frame[[*_PLACE, name]].dropna(ignore_index=True)
-    file = storage.join(out, "manifest.parquet")
-    manifest = pq.read_table(io.BytesIO(storage.read_bytes(file))) if storage.stat(file) else None
+    manifest = saved_manifest(out)
     if manifest is None or b"store" not in (notes := manifest.schema.metadata):
         raise DancerecError(f"{out} does not say where its features are. Run its job again.")
     features = features_for(Settings.from_recipe(json.loads(notes[b"settings"])))

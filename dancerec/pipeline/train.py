@@ -168,14 +168,14 @@ def _models(
     models, typical = [], fitter.typical_clip(fitted[-1].train)
     is_learnt = manifest.is_labelled & np.isin(manifest["split"], ["train", "val"])
     trained_on = np.unique(digest_numbers(manifest["digest"][is_learnt]))
+    # With too few groups for a test, the folds share scenes, and would favour the look.
+    may_skip = manifest.is_held_out.any()
     for (_, own, _), (fusion, spare, *_) in zip(fitted, fusions, strict=True):
         changes = {"streams": list(dict.fromkeys(map(stream_of, own.streams)))}
         settings = fitter.settings.changed(
             changes | {"vision.from_tracks": fitter.settings.vision_uses_tracks}
         )
-        # With too few groups for a test, the folds share scenes, and would favour the look.
-        spare = spare if manifest.is_held_out.any() else {}
-        ensemble = Ensemble(own.streams, own.members, own.classes, spare)
+        ensemble = Ensemble(own.streams, own.members, own.classes, spare if may_skip else {})
         models.append(Model(settings, fitter.classes, ensemble, fusion, *typical, trained_on))
     return models
 
